@@ -1,0 +1,1 @@
+"""Node actions beyond plain functions. They use the kernel as any action could."""

@@ -1,0 +1,144 @@
+"""`SubFlow`: a flow inside another, as a node, a Map's worker or a tool."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Annotated, Any, Unpack
+
+from pydantic import Field
+
+from flowc.errors import FlowDefinitionError
+from flowc.ir.graph import Action, FlowGraph, FlowLike, Mistake
+from flowc.ir.mistakes import signature_mistake
+from flowc.kernel.context import Context
+from flowc.kernel.frame import Frame
+from flowc.state.codec import thaw
+from flowc.state.schema import Schema
+from flowc.state.state import State
+from flowc.tools.functions import arity, resolved
+from flowc.tools.tool import Tool, ToolOptions
+
+
+@dataclass(frozen=True)
+class SubFlow(Action):
+    """Runs `flow` on its own state.
+
+    `input` gets the parent's state (in a Map: the item, or item and state; as a tool: the
+    arguments by name) and returns the child's input. `output` gets the child's final state and
+    returns the node's writes (or else the item's or the call's result).
+
+    Without `input`, a node passes the fields that both states have, and an item or the arguments
+    are the input. Without `output`, a node writes nothing, and the result is the child's state.
+    """
+
+    flow: FlowLike
+    _: KW_ONLY
+    input: Callable[..., Any] | None = None
+    output: Callable[[Any], Any] | None = None
+
+    @cached_property
+    def graph(self) -> FlowGraph:
+        return self.flow.validate()
+
+    async def run(self, state: Any, ctx: Context) -> Mapping[str, Any] | None:
+        def shared() -> dict[str, Any]:
+            return {name: value for name, value in state if name in self.graph.schema.fields}
+
+        writes = await self._result(ctx, (lambda: self.input(state)) if self.input else shared)  # type: ignore[misc]
+        return writes if self.output else None
+
+    async def run_item(self, item: Any, state: Any, ctx: Context) -> Any:
+        given = (item, state)[: self._item_arity]
+        return await self._result(ctx, lambda: self.input(*given) if self.input else item)
+
+    def as_tool(self, **options: Unpack[ToolOptions]) -> Tool[..., Any]:
+        """A tool whose arguments are those of `input`, or else the fields of the child's state."""
+        return self._make_tool(options) if options else self._default_tool
+
+    def mistakes(self, schema: Schema) -> Iterator[Mistake]:
+        if not hasattr(self.flow, "validate"):
+            yield Mistake(
+                "bad-signature",
+                f"SubFlow was given a {type(self.flow).__name__}.",
+                "Give it a Flow.",
+            )
+            return
+        try:
+            self.flow.validate()
+        except FlowDefinitionError as error:
+            for problem in error.problems:
+                where = f"Its sub-flow, at {problem.file}:{problem.line}"
+                yield Mistake(problem.code, f"{where}: {problem.message}", problem.fix)
+        if self.output is not None:
+            yield from signature_mistake("output=", self.output, {1: "child_state"})
+
+    def node_mistakes(self, schema: Schema) -> Iterator[Mistake]:
+        yield from self.mistakes(schema)
+        if self.input is not None:
+            yield from signature_mistake("input=", self.input, {1: "state"})
+
+    def children(self) -> Sequence[FlowGraph]:
+        return [self.graph]
+
+    async def _result(self, ctx: Context, make_input: Callable[[], Any]) -> Any:
+        session, schema = ctx.frame.session, self.graph.schema
+        session.codec.classes.learn(schema.model)
+        # The first state is journaled, as `input` and the model's defaults may vary.
+        id = ctx.scope.claim("input")
+        if stored := session.journal.get(id):
+            state = State(schema, dict(schema.codec.freeze(session.codec.decode(stored["value"]))))
+        else:
+            state = State.begin(schema, await resolved(make_input()))
+            session.journal.put(id, {"value": session.codec.encode(state.values)})
+        frame = Frame(session, self.graph, state, None, f"{ctx.id}/", f"{ctx.path}/", ctx.retrying)
+        async with ctx.slot.lent() if ctx.slot else nullcontext():
+            await frame.drive()
+        final = schema.instance(thaw(state.values), frozen=False)
+        return await resolved(self.output(final)) if self.output else final
+
+    @cached_property
+    def _item_arity(self) -> int | None:
+        return arity(self.input, 1, 2)
+
+    @cached_property
+    def _default_tool(self) -> Tool[..., Any]:
+        return self._make_tool({})
+
+    def _make_tool(self, options: ToolOptions) -> Tool[..., Any]:
+        async def call(ctx: Context, **args: Any) -> Any:
+            if not isinstance(ctx, Context):
+                raise TypeError(
+                    f"Sub-flow {self.graph.name!r} is a tool only inside a run. Use a runner."
+                )
+            given = {name: value for name, value in args.items() if value is not _DEFAULT}
+            return await self._result(ctx, lambda: self.input(**given) if self.input else given)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        if self.input:
+            parameters = list(inspect.signature(self.input, eval_str=True).parameters.values())
+        else:
+            parameters = [
+                inspect.Parameter(
+                    name,
+                    keyword,
+                    annotation=Annotated[info.annotation, Field(description=info.description)],
+                    default=inspect.Parameter.empty if info.is_required() else _DEFAULT,
+                )
+                for name, info in self.graph.state.model_fields.items()
+            ]
+        parameters = sorted([*parameters, inspect.Parameter("ctx", keyword)], key=lambda p: p.kind)
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        description = inspect.getdoc(self.input) if self.input else self.graph.state.__doc__
+        described: ToolOptions = {
+            "name": self.graph.name,
+            "description": description or "",
+            **options,
+        }
+        return Tool(call, **described)
+
+
+_DEFAULT = object()  # leaves a field to the model's own default

@@ -1,0 +1,67 @@
+"""Lays out Python as `ruff format` would, with users' text only in literals and comments."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+WIDTH = 88
+
+
+@dataclass(frozen=True)
+class Expression:
+    """`head`, or else `head` + the parts with commas + `tail`."""
+
+    head: str
+    parts: Sequence[Expression] = ()
+    tail: str = ""
+    comment: str = ""
+
+    def prefixed(self, prefix: str) -> Expression:
+        return Expression(prefix + self.head, self.parts, self.tail, self.comment)
+
+    def flat(self) -> str:
+        """On one line, without comments."""
+        single = (
+            ","
+            if len(self.parts) == 1
+            and self.head.endswith("(")
+            and not re.search(r"\w\($", self.head)
+            else ""
+        )
+        return self.head + ", ".join(part.flat() for part in self.parts) + single + self.tail
+
+    def lines(self, indent: int = 0, suffix: str = "") -> list[str]:
+        pad, note = " " * indent, f"  # {comment(self.comment)}" if self.comment else ""
+        if not self.parts or (
+            not self._inner_comments() and len(pad + self.flat() + suffix) <= WIDTH
+        ):
+            return [pad + self.flat() + suffix + note]
+        inner = [line for part in self.parts for line in part.lines(indent + 4, ",")]
+        return [pad + self.head, *inner, pad + self.tail + suffix + note]
+
+    def text(self, indent: int = 0) -> str:
+        return "\n".join(self.lines(indent))
+
+    def _inner_comments(self) -> bool:
+        return any(part.comment or part._inner_comments() for part in self.parts)
+
+
+def quoted(text: str) -> str:
+    """A string literal, in double quotes unless that takes more escapes."""
+    if text.count('"') > text.count("'"):
+        return repr(text)
+    body = repr(f"'\"{text}")[4:-1]  # with both quotes in it, repr escapes only single ones
+    literal = (
+        '"' + re.sub(r"\\.|\"", lambda m: {"\\'": "'", '"': '\\"'}.get(m[0], m[0]), body) + '"'
+    )
+    assert ast.literal_eval(literal) == text
+    return literal
+
+
+def comment(text: str) -> str:
+    """Text that stays within one comment, and gives no tool an order."""
+    printable = "".join(c if c.isprintable() and c != "#" else " " for c in text)
+    return printable if len(printable) <= 70 else printable[:67] + "..."

@@ -1,0 +1,295 @@
+"""One flow in progress, and its supersteps: `ready`, `open`, `visit` each node, `commit`.
+
+`drive` does that in this process. An engine calls the four from its own nodes instead.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from flowc.errors import (
+    ApprovalDenied,
+    ErrorKind,
+    FlowError,
+    InvalidUpdate,
+    MergeConflict,
+    ReplayError,
+    TimedOut,
+)
+from flowc.events import EventType
+from flowc.ir.graph import FlowGraph, Node, Several
+from flowc.kernel.context import Context
+from flowc.kernel.gates import pass_gates
+from flowc.kernel.outcome import Outcome, first_halt
+from flowc.kernel.position import Position, ready_among
+from flowc.kernel.scope import is_cancellation
+from flowc.kernel.session import Pacer, Session, Slot
+from flowc.requests import Paused
+from flowc.state import secrets
+from flowc.state.codec import thaw
+from flowc.state.merge import Reset
+from flowc.state.schema import Update
+from flowc.state.state import Changes, State
+from flowc.tools.functions import resolved
+from flowc.tools.retry import with_retries
+
+T = TypeVar("T")
+_KINDS: dict[type, ErrorKind] = {
+    TimedOut: "timeout",
+    InvalidUpdate: "invalid_update",
+    MergeConflict: "merge_conflict",
+    ReplayError: "replay",
+}
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `gather`, but when cancelled it waits until every task has stopped."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results  # type: ignore[return-value]
+
+
+class Frame:
+    """The run's own flow, or a sub-flow, whose ids start with `prefix` and paths with `path`.
+
+    A sub-flow stores no steps. Its visits are in the journal, and a resume replays them.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        graph: FlowGraph,
+        state: State,
+        position: Position | None = None,
+        prefix: str = "",
+        path: str = "",
+        retrying: bool = False,
+    ) -> None:
+        self.session, self.graph, self.state = session, graph, state
+        self.position = position or Position({graph.start})
+        self.prefix, self.path, self.retrying = prefix, path, retrying
+
+    async def drive(self) -> None:
+        """Takes supersteps until none is left. Raises a `Halt`."""
+        pacer = Pacer()
+        while self.position.pending:
+            if pacer.due():
+                await pacer.rest()
+            ready = self.ready()
+            if self.graph.gates:
+                await self.open(ready)
+            if len(ready) == 1:
+                self.commit([await self.visit(ready[0], alone=True)])
+            else:
+                self.commit(await all_of(map(self.visit, ready)))
+
+    def ready(self) -> list[str]:
+        """The nodes of the next superstep, by name. Raises `FlowError` at the step limit."""
+        limit, ready = (
+            self.session.options.max_steps,
+            ready_among(self.graph, self.position.pending),
+        )
+        if ready and self.position.steps >= limit:
+            message = f"Flow {self.graph.name!r} has taken {limit} supersteps. Raise max_steps."
+            raise FlowError("step_limit", None, message, self.path.rstrip("/"))
+        return ready
+
+    async def open(self, ready: Sequence[str]) -> None:
+        """Returns when every gate among these nodes is approved. Raises a `Halt`."""
+        if gated := [name for name in ready if name in self.graph.gates]:
+            await pass_gates(self, gated)
+
+    async def visit(self, name: str, *, alone: bool = False) -> Outcome:
+        """Runs a node and its route, unless the journal says how that ended. Halts are returned.
+
+        Say `alone` only if the node has no sibling, and `commit` follows on this same frame.
+        """
+        node, session = self.graph.nodes[name], self.session
+        if session.journal.scopes and (recalled := self.recall(name)):
+            return recalled
+        if session.clock.stagger and not alone:
+            await session.clock.stagger(self.visit_id(name))
+        slot = Slot(session.slots) if session.slots else None
+        outcome = Outcome(node, targets=node.to)
+        try:
+            if slot:
+                await slot.acquire()
+            if session.listeners:
+                self._notify("node.started", name)
+            if node.retries or node.timeout:
+                outcome.updates = await with_retries(
+                    lambda n: self._attempt(node, n, slot), node, session.clock
+                )
+            else:
+                outcome.updates = await self._attempt(node, 1, slot)
+            if node.route:
+                await self._route(outcome, alone)
+        except Paused as pause:
+            outcome.halt = pause
+        except (Exception, asyncio.CancelledError) as error:
+            if is_cancellation(error):
+                self._notify("node.canceled", name)
+                raise
+            outcome.halt = error if isinstance(error, ApprovalDenied) else self.failure(name, error)
+        finally:
+            if slot:
+                slot.release()
+        if not alone or self.prefix or outcome.halt:
+            self._keep(outcome)
+        if session.listeners:
+            self._report(outcome)
+        return outcome
+
+    def recall(self, name: str) -> Outcome | None:
+        """The node's outcome, if it has finished in this superstep, or still waits for replies."""
+        session, node = self.session, self.graph.nodes[name]
+        entry = session.journal.get(self.visit_id(name))
+        if "value" in entry:
+            return Outcome.load(node, entry["value"], session.codec, self.state.schema)
+        if "paused" in entry and session.still_waits(entry["paused"]):
+            return Outcome(node, halt=Paused(entry["paused"]))
+        return None
+
+    def commit(self, outcomes: Sequence[Outcome]) -> Changes:
+        """Merges the outcomes of all ready nodes, given by name, or raises their `Halt`."""
+        updates: list[tuple[str, Update]] = []
+        moves = []
+        for outcome in outcomes:
+            if outcome.halt:
+                raise first_halt([outcome.halt for outcome in outcomes if outcome.halt])
+            updates += outcome.updates
+            moves.append((outcome.node, outcome.targets))
+        changes, session = outcomes[0].merged, self.session
+        if changes is None:
+            try:
+                changes = self.state.merge(updates)
+            except InvalidUpdate as error:
+                for name in set(error.nodes):  # any of them may be the one to fix, so all run again
+                    session.journal.put(self.visit_id(name), None)
+                raise self.failure(error.nodes[-1], error) from error
+        loops = self.position.advance(self.graph, moves)
+        if not self.prefix and session.journal.scopes:
+            session.journal.scopes.clear()
+        if session.sinks or session.listeners:
+            self._publish_step(outcomes, loops, changes)
+        return changes
+
+    def edit(self, update: Update) -> None:
+        """Merges an update between supersteps."""
+        changes = self.state.merge([("edit", update)])
+        if self.session.sinks and not self.prefix:
+            self.session.record({"type": "edit", "changes": self.state.delta(changes)})
+
+    def visit_id(self, name: str) -> str:
+        return f"{self.prefix}{self.graph.name}:{name}:{self.position.visits.get(name, 0) + 1}"
+
+    def failure(self, name: str, error: BaseException, kind: ErrorKind | None = None) -> FlowError:
+        """Any error as the failure of a node. One from a sub-flow keeps its kind and its path."""
+        if isinstance(error, FlowError) and error.result is None:
+            own = error.node == name and error.path == name
+            failure = FlowError(
+                error.kind,
+                name,
+                secrets.redact(error.message),
+                self.path + name if own else error.path,
+            )
+            failure.__cause__ = error.__cause__
+            return failure
+        known = _KINDS.get(type(error))
+        message = secrets.redact(str(error)) if known else secrets.describe(error)
+        if notes := getattr(error, "__notes__", None):
+            message += f" ({secrets.redact('; '.join(notes))})"
+        failure = FlowError(kind or known or "node", name, message, self.path + name)
+        failure.__cause__ = error
+        return failure
+
+    async def _attempt(
+        self, node: Node, attempt: int, slot: Slot | None
+    ) -> list[tuple[str, Update]]:
+        name, state = node.name, self.state
+        if node.takes_context:
+            retrying = self.retrying or attempt > 1
+            ctx = Context(
+                self, self.visit_id(name), name, self.path + name, attempt, retrying, slot
+            )
+            returned = await ctx.scope.run(node.run(state.view, ctx))
+            if type(returned) is Several:
+                return [(name, state.schema.check(writes, state.values)) for writes in returned]
+        else:
+            returned = await node.run(state.view)
+        return [(name, state.schema.check(returned, state.values))]
+
+    async def _route(self, outcome: Outcome, alone: bool) -> None:
+        node = outcome.node
+        assert node.route is not None
+        state = self.state if alone else self.state.fork()
+        changes = state.merge(outcome.updates, enforce=alone)
+        try:
+            returned = node.route.fn(state.view)
+            if type(returned) is not str:
+                returned = await resolved(returned)
+            outcome.targets = self.position.pick(node, returned, state.view)
+        except BaseException as error:
+            state.undo(changes)
+            if isinstance(error, Exception) and not isinstance(error, FlowError):
+                raise self.failure(node.name, error, "route") from error
+            raise
+        outcome.merged = changes if alone else None
+
+    def _keep(self, outcome: Outcome) -> None:
+        journal, id = self.session.journal, self.visit_id(outcome.node.name)
+        if outcome.halt is None:
+            journal.put(id, {"value": outcome.dump(self.session.codec)})
+        elif isinstance(outcome.halt, Paused) and journal.get(id).get("paused") != outcome.halt.ids:
+            journal.put(id, {"paused": outcome.halt.ids})
+
+    def _notify(self, type: EventType, name: str, **details: Any) -> None:
+        if self.session.listeners:
+            self.session.emit(
+                type, node=name, path=self.path + name, id=self.visit_id(name), **details
+            )
+
+    def _report(self, outcome: Outcome) -> None:
+        name, halt = outcome.node.name, outcome.halt
+        if halt is None:
+            writes = [
+                {
+                    k: Reset(thaw(v.value)) if type(v) is Reset else thaw(v)
+                    for k, v in update.items()
+                }
+                for _, update in outcome.updates
+            ]
+            self._notify(
+                "node.finished", name, data={"writes": writes, "to": list(outcome.targets)}
+            )
+        elif isinstance(halt, Paused):
+            self._notify("node.paused", name, data=halt.ids)
+        else:
+            self._notify("node.failed", name, error=getattr(halt, "message", str(halt)))
+
+    def _publish_step(
+        self, outcomes: Sequence[Outcome], loops: dict[str, int], changes: Changes
+    ) -> None:
+        session, position = self.session, self.position
+        step = {
+            "step": position.steps,
+            "nodes": [outcome.node.name for outcome in outcomes],
+            "next": sorted(position.pending),
+            "loops": loops,
+        }
+        if session.sinks and not self.prefix:
+            session.record(
+                {
+                    "type": "step",
+                    "at": session.clock.now(),
+                    **step,
+                    "changes": self.state.delta(changes),
+                }
+            )
+        if session.listeners:
+            data = step | {"changes": self.state.delta(changes, thaw)}
+            session.emit("step.merged", path=self.path.rstrip("/"), data=data)

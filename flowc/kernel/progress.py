@@ -1,0 +1,79 @@
+"""A run as plain JSON, and the records that bring it up to date.
+
+Every target stores a run as these records, in its own way. Folding them needs no flow.
+
+- `begin` (`run_id`, `pending`, `changes`): the first state.
+- `edit` (`changes`): fields set between supersteps.
+- `entry` (`scope`, `key`, `entry`): a change to the journal. A null entry removes it.
+- `call` (`index`, `entry`): a line of the ledger.
+- `step` (`step`, `at`, `nodes`, `next`, `loops`, `changes`): a superstep. It empties the journal.
+- `status` (`at`, `status`, `error`): the run started or stopped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowc.state.codec import Json
+from flowc.state.state import apply_delta
+
+Record = dict[str, Json]
+Sink = Callable[[Record], None]
+Scopes = dict[str, dict[str, dict[str, Json]]]
+
+
+@dataclass
+class Progress:
+    run_id: str = ""
+    values: dict[str, Json] = field(default_factory=dict)
+    pending: list[str] = field(default_factory=list)
+    visits: dict[str, int] = field(default_factory=dict)
+    loops: dict[str, int] = field(default_factory=dict)
+    steps: int = 0
+    journal: Scopes = field(default_factory=dict)
+    ledger: list[dict[str, Any]] = field(default_factory=list)
+    status: str = "running"
+    error: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> Progress:
+        progress = cls()
+        for record in records:
+            progress.apply(record)
+        return progress
+
+    def apply(self, record: Record) -> None:
+        """Folds in one record. A step or a ledger line that is already in is ignored."""
+        match record["type"]:
+            case "begin":
+                vars(self).update(vars(Progress(record["run_id"], pending=list(record["pending"]))))
+                apply_delta(self.values, record["changes"])
+            case "edit":
+                apply_delta(self.values, record["changes"])
+            case "entry":
+                put_entry(self.journal, record["scope"], record["key"], record["entry"])
+            case "call" if record["index"] >= len(self.ledger):
+                self.ledger.append(record["entry"])
+            case "step" if record["step"] > self.steps:
+                apply_delta(self.values, record["changes"])
+                for name in record["nodes"]:
+                    self.visits[name] = self.visits.get(name, 0) + 1
+                self.loops.update(record["loops"])
+                self.steps, self.pending, self.journal = record["step"], list(record["next"]), {}
+            case "status":
+                self.status, self.error = record["status"], record["error"]
+
+
+def status_record(at: float, status: str, error: Json = None) -> Record:
+    return {"type": "status", "at": at, "status": status, "error": error}
+
+
+def put_entry(scopes: Scopes, scope: str, key: str, entry: dict[str, Json] | None) -> None:
+    if entry is None:
+        scopes.get(scope, {}).pop(key, None)
+    elif scope in scopes:
+        scopes[scope][key] = entry
+    else:
+        scopes[scope] = {key: entry}

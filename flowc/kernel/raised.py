@@ -1,0 +1,69 @@
+"""Stores an exception, so that a replayed call raises what the real one did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from flowc.errors import Unstorable
+from flowc.state.classes import full_name, subclasses
+from flowc.state.codec import Codec, Json
+
+
+def dump_error(error: Exception, codec: Codec) -> Json:
+    """Its classes, arguments and attributes. Attributes that cannot be stored are left out."""
+    lineage = [cls for cls in type(error).__mro__ if issubclass(cls, Exception)]
+    for cls in lineage:
+        codec.classes.learn(cls)
+    args = error.__reduce__()[1] if isinstance(error, OSError) and error.errno else error.args
+    attributes = {}
+    for name, value in vars(error).items():
+        with suppress(Unstorable):
+            attributes[name] = codec.encode(value)
+    try:
+        stored_args = codec.encode(list(args or filter(None, [str(error)])))
+    except Unstorable:
+        stored_args = codec.encode([str(error)])
+    return {
+        "classes": [codec.classes.name(cls) for cls in lineage],
+        "args": stored_args,
+        "attributes": attributes,
+        "message": codec.encode(str(error)),
+    }
+
+
+def load_error(stored: Json, codec: Codec) -> Exception:
+    """An instance of the nearest class that can be rebuilt. Its own `__init__` does not run."""
+    args = codec.decode(stored["args"])
+    for name in stored["classes"]:
+        with suppress(Exception):
+            cls = _exception_class(name, codec)
+            builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+            error: Exception = builtin.__new__(cls, *args)
+            builtin.__init__(error, *args)
+            vars(error).update({k: codec.decode(v) for k, v in stored["attributes"].items()})
+            str(error)  # it may need an attribute that was left out
+            return error
+    return Exception(codec.decode(stored["message"]))
+
+
+def _exception_class(name: str, codec: Codec) -> type[Exception]:
+    try:
+        cls = codec.classes.find(name)
+    except Unstorable:  # it is local to a function
+        cls = [cls for cls in subclasses(Exception) if full_name(cls) == name.rstrip("'")][-1]
+    if not issubclass(cls, Exception):
+        raise TypeError(name)
+    return cls
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, with those that it was raised from, during, or as a group of."""
+    waiting, seen = [error], set()
+    while waiting:
+        if (link := waiting.pop()) is not None and id(link) not in seen:
+            seen.add(id(link))
+            yield link
+            waiting += [link.__cause__, link.__context__]
+            waiting += link.exceptions if isinstance(link, BaseExceptionGroup) else ()

@@ -1,0 +1,64 @@
+"""Fits stored values to a state model that has changed since they were stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from flowc.errors import InputError, InvalidUpdate, ResumeError, Unstorable
+from flowc.ir.graph import END, FlowGraph
+from flowc.ir.shape import Shape
+from flowc.kernel.outcome import Outcome
+from flowc.kernel.progress import Progress, Record
+from flowc.state.codec import thaw
+from flowc.state.schema import Values
+from flowc.state.state import State
+
+
+def stored_values(graph: FlowGraph, past: Progress, shape: Shape, names: Iterable[str]) -> Values:
+    """Those of the fields that were stored. One whose type has changed is left to validate."""
+    schema = graph.schema
+    return {
+        name: schema.codec.decode(
+            past.values[name], loose=shape.get(f"field {name!r}") != schema.outline[name]
+        )
+        for name in names
+        if name in past.values
+    }
+
+
+def refit(graph: FlowGraph, past: Progress, shape: Shape) -> list[Record]:
+    """The records that make a stored run fit a changed flow. Raises `ResumeError` if none can."""
+    if gone := [name for name in past.pending if name not in graph.nodes]:
+        raise ResumeError(
+            f"The run cannot go on: its pending node {gone[0]!r} was removed. Put it back."
+        )
+    try:
+        values = stored_values(graph, past, shape, graph.schema.fields)
+        state = State.begin(graph.schema, values)
+    except (InputError, Unstorable) as error:
+        cause = str(error).removeprefix("Invalid input: ")
+        raise ResumeError(
+            f"The run cannot go on: its stored state no longer fits ({cause})."
+        ) from None
+    changed = [
+        name for name, text in graph.schema.outline.items() if shape.get(f"field {name!r}") != text
+    ]
+    records: list[Record] = [{"type": "edit", "changes": state.delta(dict.fromkeys(changed))}]
+    for name in past.pending:
+        scope, key = f"{graph.name}:{name}", str(past.visits.get(name, 0) + 1)
+        finished = past.journal.get(scope, {}).get(key, {}).get("value")
+        if finished and not _still_fits(graph, name, finished, state):
+            records.append({"type": "entry", "scope": scope, "key": key, "entry": None})
+    return records
+
+
+def _still_fits(graph: FlowGraph, name: str, finished: object, state: State) -> bool:
+    node, schema = graph.nodes[name], graph.schema
+    try:
+        outcome = Outcome.load(node, finished, schema.codec, schema)
+        same = all(
+            schema.check(thaw(update), state.values) == update for _, update in outcome.updates
+        )
+    except (InvalidUpdate, Unstorable):
+        return False
+    return same and {*node.targets, END}.issuperset(outcome.targets)

@@ -1,0 +1,206 @@
+"""One run of a flow, from its input or its stored progress to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from flowc.errors import ApprovalDenied, FlowError, ResumeError, Unstorable
+from flowc.events import EventType
+from flowc.ir.graph import FlowGraph
+from flowc.kernel.frame import Frame
+from flowc.kernel.gates import denial
+from flowc.kernel.outcome import HALTS
+from flowc.kernel.position import Position
+from flowc.kernel.progress import Progress, Record, status_record
+from flowc.kernel.replies import check_replies
+from flowc.kernel.result import Failure, FlowCheckpoint, FlowResult, Status
+from flowc.kernel.session import Options, Session
+from flowc.requests import Deny, Paused, Reply, Request
+from flowc.state.schema import Values
+from flowc.state.state import State
+
+_LAST_EVENTS: dict[Status, EventType] = {
+    "done": "run.finished",
+    "denied": "run.finished",
+    "paused": "run.paused",
+    "failed": "run.failed",
+    "canceled": "run.canceled",
+}
+
+
+class Run:
+    """Make one with `begin` or `restore`. Then `start` it, step its `frame`, and `end` it.
+
+    A run belongs to one event loop.
+    """
+
+    def __init__(
+        self, graph: FlowGraph, session: Session, state: State, position: Position | None = None
+    ) -> None:
+        self.graph, self.session, self.id = graph, session, session.run_id
+        self.frame = Frame(session, graph, state, position)
+        self.status: Status = "running"
+        self.error: FlowError | None = None
+        self.reason: str | None = None
+        #: A runner sets these, for the result's checkpoint.
+        self.target, self.revision = "", 0
+        session.codec.classes.learn_once(graph, lambda: _models(graph))
+
+    @classmethod
+    def begin(
+        cls,
+        graph: FlowGraph,
+        options: Options,
+        input: Any,
+        run_id: str | None = None,
+        remembered: Values | None = None,
+    ) -> Run:
+        """Raises `InputError`. `remembered` holds the fields that a thread carries over."""
+        session = Session(
+            run_id or options.executor.clock.new_run_id(), options, graph.schema.codec
+        )
+        return cls(graph, session, State.begin(graph.schema, input, remembered))
+
+    @classmethod
+    def restore(cls, graph: FlowGraph, options: Options, past: Progress) -> Run:
+        loops = {name: count for name, count in past.loops.items() if count and name in graph.nodes}
+        position = Position(set(past.pending), dict(past.visits), loops, past.steps)
+        try:
+            state = State.decode(graph.schema, past.values)
+        except Unstorable as error:
+            raise ResumeError(f"Run {past.run_id!r} cannot be read. {error}") from None
+        run = cls(graph, Session(past.run_id, options, graph.schema.codec, past), state, position)
+        run.status = past.status  # type: ignore[assignment]
+        if past.status == "denied" and past.error:
+            run.reason = past.error["message"]
+        elif past.error:
+            run.error = FlowError(**past.error)
+        return run
+
+    def first_record(self) -> Record:
+        """What a store needs of a run that has just begun."""
+        return {
+            "type": "begin",
+            "run_id": self.id,
+            "pending": [self.graph.start],
+            "changes": self.frame.state.delta(),
+        }
+
+    def progress(self) -> Progress:
+        """The whole run as JSON. It costs as much as the state is large."""
+        position, session, state = self.frame.position, self.session, self.frame.state
+        return Progress(
+            self.id,
+            state.schema.codec.encode(state.values),
+            sorted(position.pending),
+            dict(position.visits),
+            dict(position.loops),
+            position.steps,
+            {scope: dict(entries) for scope, entries in session.journal.scopes.items()},
+            [entry.to_dict() for entry in session.ledger.entries],
+            self.status,
+            self._stored_error(),
+        )
+
+    @property
+    def pending(self) -> list[Request]:
+        return [self.session.request(id) for id in self._open_ids()]
+
+    def check(self, replies: Mapping[str, Reply]) -> None:
+        """Raises `ResumeError` unless every reply can be accepted."""
+        check_replies(self.frame, self._open_ids(), replies)
+
+    def start(self, replies: Mapping[str, Reply] | None = None) -> None:
+        """Begins or resumes, with replies that passed `check`. A denied gate raises its `Halt`."""
+        session = self.session
+        self.status, self.error = "running", None
+        for id, reply in (replies or {}).items():
+            session.note_reply(id, reply)
+        if session.sinks:
+            self._record_status()
+        if session.listeners:
+            session.emit("run.started")
+        for id in session.journal.waiting if session.journal.scopes else ():
+            if id.endswith(":gate") and isinstance(denied := session.reply(id), Deny):
+                raise denial(session.request(id), denied)
+
+    def end(self, halt: BaseException | None = None) -> None:
+        """Stops the run: done, or as a `Halt` says. Any other exception means canceled."""
+        session = self.session
+        if halt is None:
+            self.status = "done"
+        elif isinstance(halt, Paused):
+            self.status = "paused"
+        elif isinstance(halt, FlowError):
+            self.status, self.error = "failed", halt
+        elif isinstance(halt, ApprovalDenied):
+            self.status, self.reason = "denied", halt.reason
+        else:
+            self.status, self.error = "canceled", None
+        if halt is not None:
+            session.journal.waiting = halt.ids if isinstance(halt, Paused) else []
+        if self.error:
+            self.error.result = self.result()
+        if session.sinks:
+            self._record_status()
+        if session.listeners:
+            error = self.error and self.error.message
+            node = self.error and self.error.node
+            session.emit(
+                _LAST_EVENTS[self.status],
+                node=node,
+                data=self.status,
+                error=error,
+                result=self.result(),
+            )
+
+    async def drive(self, replies: Mapping[str, Reply] | None = None) -> None:
+        """Starts, takes every superstep in this process, and ends."""
+        try:
+            self.start(replies)
+            await self.frame.drive()
+        except HALTS as halt:
+            self.end(halt)
+        else:
+            self.end()
+
+    def result(self) -> FlowResult[Any]:
+        position, error = self.frame.position, self.error
+        return FlowResult(
+            self.id,
+            self.status,
+            dict(position.visits),
+            position.steps,
+            self.pending,
+            list(self.session.ledger.entries),
+            FlowCheckpoint(self.id, self.graph.name, self.target, self.revision),
+            Failure(error.kind, error.node, error.message, error.path) if error else None,
+            self.reason,
+            _state=self.frame.state.fork(),
+        )
+
+    def _open_ids(self) -> list[str]:
+        journal = self.session.journal
+        return (
+            []
+            if self.status in ("done", "denied", "canceled")
+            else journal.unanswered(journal.waiting)
+        )
+
+    def _stored_error(self) -> dict[str, Any] | None:
+        if error := self.error:
+            return asdict(Failure(error.kind, error.node, error.message, error.path))
+        return None if self.reason is None else {"message": self.reason}
+
+    def _record_status(self) -> None:
+        at = self.session.clock.now()
+        self.session.record(status_record(at, self.status, self._stored_error()))
+
+
+def _models(graph: FlowGraph) -> Iterator[type]:
+    yield graph.state
+    for children in graph.children.values():
+        for child in children:
+            yield from _models(child)

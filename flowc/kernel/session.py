@@ -1,0 +1,166 @@
+"""What all the frames and nodes of one run share."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowc.errors import Unstorable, UsageError
+from flowc.events import Event, EventType, Listener, publish
+from flowc.kernel.journal import Journal
+from flowc.kernel.progress import Progress, Record, Sink
+from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
+from flowc.state.codec import Codec, Json
+from flowc.tools.executor import Executor
+from flowc.tools.ledger import Ledger, LedgerEntry
+from flowc.tools.site import ask_port
+
+DEFAULT_MAX_STEPS = 10_000
+_YIELD_EVERY = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """How a flow is run, on any target."""
+
+    executor: Executor = field(default_factory=Executor)
+    #: The most nodes that run at once, sub-flows' included.
+    concurrency: int | None = None
+    max_steps: int = DEFAULT_MAX_STEPS
+    deps: Any = None
+    listeners: Sequence[Listener] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in (("concurrency", self.concurrency), ("max_steps", self.max_steps)):
+            least = 1 if name == "concurrency" else 0
+            if (value is not None or not least) and (type(value) is not int or value < least):
+                raise UsageError(f"{name}={value!r} must be a whole number, {least} or more.")
+
+
+class Session:
+    def __init__(
+        self, run_id: str, options: Options, codec: Codec, past: Progress | None = None
+    ) -> None:
+        self.run_id, self.options, self.codec = run_id, options, codec
+        self.executor, self.clock = options.executor, options.executor.clock
+        #: Each gets every `Record`. While there is none, no record is built.
+        self.sinks: list[Sink] = []
+        #: Each gets every `Event`. While there is none, no event is built.
+        self.listeners: list[Listener] = [*options.listeners, *options.executor.listeners]
+        self.journal = Journal(self.sinks, past.journal if past else None)
+        entries = [LedgerEntry(**entry) for entry in past.ledger] if past else ()
+        self.ledger = Ledger(entries, _ledger_recorder(self.sinks, len(entries)))
+        self.slots = asyncio.Semaphore(options.concurrency) if options.concurrency else None
+        #: Why replies failed the checks that only their node could make, by request id.
+        self.rejected: dict[str, str] = {}
+
+    def record(self, record: Record) -> None:
+        for sink in self.sinks:
+            sink(record)
+
+    def emit(self, type: EventType, **details: Any) -> None:
+        publish(Event(type, self.run_id, self.clock.now(), **details), self.listeners)
+
+    def request(self, id: str) -> Request:
+        stored = self.journal.get(id)["request"]
+        try:
+            fields = self.codec.decode(stored["fields"])
+        except Unstorable:  # the payload's class is not loaded yet
+            fields = self.codec.decode(stored["fields"], loose=True)
+        return Request(id, **fields)
+
+    def reply(self, id: str) -> Reply | None:
+        stored = self.journal.get(id).get("reply")
+        return None if stored is None else reply_from_dict(self.codec.decode(stored))
+
+    def note_request(self, request: Request, expects: Json, **entry: Any) -> None:
+        """Journals a request. `expects` is what a reply is checked against."""
+        names = ("kind", "node", "payload", "tool", "question", "path", "schema")
+        fields = self.codec.encode({name: getattr(request, name) for name in names})
+        stored = {"fields": fields, "expects": expects}
+        if self.journal.get(request.id).get("request") != stored:
+            self.journal.update(request.id, request=stored, **entry)
+
+    def note_reply(self, id: str, reply: Reply) -> None:
+        self.journal.update(id, reply=self.codec.encode(reply_to_dict(reply)))
+
+    def reject(self, id: str, why: object) -> None:
+        self.journal.drop(id, "reply")
+        self.rejected[id] = str(why)
+
+    async def consult(self, request: Request) -> Approve | Deny | None:
+        """The approval port's decision, which is journaled like any other reply."""
+        decision = await ask_port(self.executor.approval, request)
+        if decision is not None:
+            self.note_reply(request.id, decision)
+        return decision
+
+    def still_waits(self, ids: list[str]) -> bool:
+        """Whether work that paused for these requests has no reason to run again yet."""
+        return self.executor.approval is None and self.journal.unanswered(ids) == ids
+
+
+def _ledger_recorder(sinks: list[Sink], index: int) -> Any:
+    def record(entry: LedgerEntry) -> None:
+        nonlocal index
+        for sink in sinks:
+            sink({"type": "call", "index": index, "entry": entry.to_dict()})
+        index += 1
+
+    return record
+
+
+class Slot:
+    """One node's share of the run's concurrency."""
+
+    def __init__(self, slots: asyncio.Semaphore) -> None:
+        self._slots, self._held, self._loans = slots, False, 0
+
+    async def acquire(self) -> None:
+        await self._slots.acquire()
+        if self._held or self._loans:
+            self._slots.release()
+        else:
+            self._held = True
+
+    def release(self) -> None:
+        if self._held:
+            self._held = False
+            self._slots.release()
+
+    @asynccontextmanager
+    async def lent(self) -> AsyncIterator[None]:
+        """Gives the slot up while the node waits for sub-flows."""
+        self._loans += 1
+        self.release()
+        try:
+            yield
+        finally:
+            self._loans -= 1
+            task = asyncio.current_task()
+            if not self._loans and not (task and task.cancelling()):
+                await self.acquire()
+
+
+class Pacer:
+    """Lets cancellation, timeouts and other tasks in, even if the work itself never waits."""
+
+    __slots__ = ("_before", "_task", "_turns")
+
+    def __init__(self) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task = task
+        self._before, self._turns = self._task.cancelling(), 0
+
+    def due(self) -> bool:
+        self._turns += 1
+        return self._turns % _YIELD_EVERY == 0 or self._task.cancelling() > 0
+
+    async def rest(self) -> None:
+        await asyncio.sleep(0)
+        if self._task.cancelling() > self._before:  # user code swallowed the cancellation
+            raise asyncio.CancelledError

@@ -1,0 +1,281 @@
+"""`Runner`: runs, resumes, streams and cancels. A target supplies three methods."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
+from types import ModuleType
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
+
+from flowc.errors import FlowError, ResumeError, UsageError
+from flowc.events import Event, Listener
+from flowc.ir.graph import FlowLike
+from flowc.kernel.progress import Progress, Record, status_record
+from flowc.kernel.result import FlowCheckpoint, FlowResult
+from flowc.kernel.run import Run
+from flowc.kernel.session import Options
+from flowc.requests import Reply
+from flowc.runners.active import POLL, ActiveRun, events_of
+from flowc.runners.registry import Registry
+from flowc.stores import StoreLocation, open_store
+from flowc.stores.base import UNFINISHED
+from flowc.tools.executor import Executor
+from flowc.tools.functions import block_on
+
+S = TypeVar("S")
+Replies = Mapping[str, Reply]
+#: Without a store file, this many finished runs stay readable, besides each thread's latest.
+KEPT_IN_MEMORY = 256
+
+
+class RunnerOptions(TypedDict, total=False):
+    executor: Executor | None
+    store: StoreLocation
+    concurrency: int | None
+    max_steps: int | None
+    deps: Any
+    listeners: Sequence[Listener]
+
+
+class Runner(ABC, Generic[S]):
+    """Runs one flow on one target. See `RunnerOptions` for the options."""
+
+    target: str
+    #: The generated module, for a compiled target.
+    module: ModuleType
+
+    def __init__(self, flow: FlowLike, **options: Unpack[RunnerOptions]) -> None:
+        if unknown := options.keys() - RunnerOptions.__annotations__.keys():
+            known = ", ".join(RunnerOptions.__annotations__)
+            raise UsageError(f"A runner has no option {min(unknown)!r}. It takes: {known}.")
+        self.graph = flow.validate()
+        self.store = open_store(options.pop("store", None))
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if value is not None
+        }
+        self.options = Options(**given)
+        self._registry = Registry(self.graph, self.target, self.options, self.store, self._load)
+        self._active: dict[str, ActiveRun] = {}
+        self._background: dict[str, asyncio.Task[FlowResult[S]]] = {}
+        self._finished: deque[str] = deque()
+
+    # What a target supplies
+
+    @abstractmethod
+    async def _begin(self, run: Run) -> None:
+        """Takes a new run from `run.start()` to `run.end()`, and stores its progress."""
+
+    @abstractmethod
+    async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
+        """The same for a restored run, with replies that have passed `run.check`.
+
+        `refitting` are records that a forced resume has applied to it, yet to be stored.
+        """
+
+    @abstractmethod
+    async def _load(self, run_id: str) -> Progress | None:
+        """The run's stored progress, or None if the engine has none."""
+
+    async def _discard(self, run_id: str) -> None:
+        """Deletes what the engine holds of a run."""
+
+    def _log(self, run_id: str, record: Record) -> None:
+        """Keeps a run's timeline and ledger in the store. The engine keeps the rest."""
+        if record["type"] in ("step", "call", "status"):
+            self.store.append(run_id, record | {"changes": {}} if "changes" in record else record)
+
+    # What users call
+
+    async def run(
+        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
+    ) -> FlowResult[S]:
+        """Runs until the flow is done, pauses, or is denied or canceled. Raises `FlowError`."""
+        return await self._drive(await self._new(input, run_id, thread))
+
+    async def resume(
+        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+    ) -> FlowResult[S]:
+        """Goes on with a run that paused, failed, crashed or was canceled. Raises `ResumeError`."""
+        return await self._drive(await self._reopen(run, answers or {}, force))
+
+    def run_sync(
+        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
+    ) -> FlowResult[S]:
+        return block_on(self.run(input, run_id=run_id, thread=thread))
+
+    def resume_sync(
+        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+    ) -> FlowResult[S]:
+        return block_on(self.resume(run, answers, force=force))
+
+    async def start(
+        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
+    ) -> str:
+        """Starts a run in the background, and returns its id once it is stored."""
+        active = await self._new(input, run_id, thread)
+        self._spawn(active)
+        return active.run.id
+
+    async def start_resume(
+        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+    ) -> str:
+        active = await self._reopen(run, answers or {}, force)
+        self._spawn(active)
+        return active.run.id
+
+    async def stream(
+        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Like `run`, but yields events. The last has the result. Leaving early cancels the run."""
+        active = await self._new(input, run_id, thread)
+        async with aclosing(events_of(active, self._spawn(active))) as events:
+            async for event in events:
+                yield event
+
+    async def stream_resume(
+        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+    ) -> AsyncGenerator[Event, None]:
+        active = await self._reopen(run, answers or {}, force)
+        async with aclosing(events_of(active, self._spawn(active))) as events:
+            async for event in events:
+                yield event
+
+    async def get(self, run_id: str) -> FlowResult[S]:
+        """A run as it stands. A failed run is returned, with its `error`."""
+        if active := self._active.get(run_id):
+            return active.run.result()
+        info = await self.store.io(self._registry.info, run_id)
+        run = (await self._registry.restore(info, force=True)).run
+        run.status = await self.store.io(self.store.status, info)
+        if run.status != "failed":
+            run.error = None
+        return run.result()
+
+    async def wait(self, run_id: str) -> FlowResult[S]:
+        """`get`, once the run has stopped, here or in another process."""
+        if task := self._background.get(run_id):
+            await asyncio.wait([task])
+            if not task.cancelled() and not isinstance(task.exception(), FlowError):
+                return task.result()
+        elif active := self._active.get(run_id):
+            await active.stopped()
+        store = self.store
+        while await store.io(lambda: store.status(self._registry.info(run_id))) == "running":
+            await asyncio.sleep(POLL)
+        return await self.get(run_id)
+
+    async def cancel(self, run_id: str) -> FlowResult[S]:
+        """Stops new work, keeps what has finished, and withdraws pending requests."""
+        store = self.store
+        while True:
+            if active := self._active.get(run_id):
+                active.interrupt(asyncio.CancelledError())
+                await active.stopped()
+            elif release := await store.io(store.claim, run_id):
+                break
+            else:
+                await store.io(store.request_cancel, run_id)
+                await asyncio.sleep(POLL)
+        try:
+            info = await store.io(self._registry.info, run_id)
+            if info.status in UNFINISHED:
+                store.append(run_id, status_record(self.options.executor.clock.now(), "canceled"))
+                await store.io(self._registry.moved, info, "canceled")
+        finally:
+            release()
+        return await self.get(run_id)
+
+    async def close(self) -> None:
+        """Cancels runs in the background, and frees connections."""
+        for run_id in list(self._background):
+            await self.cancel(run_id)
+        await self.store.io(self.store.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _new(self, input: Any, run_id: str | None, thread: str | None) -> ActiveRun:
+        for name, value in (("run_id", run_id), ("thread", thread)):
+            if value is not None and not (isinstance(value, str) and value and value.isprintable()):
+                raise UsageError(f"{name}={value!r} must be printable text.")
+        store, registry = self.store, self._registry
+        free_thread = await store.io(registry.claim_thread, thread) if thread else None
+        try:
+            remembered, superseded = await registry.remembered(thread) if thread else (None, [])
+            run = Run.begin(self.graph, self.options, input, run_id, remembered)
+            info, release = await store.io(registry.create, run, thread)
+        finally:
+            if free_thread:
+                free_thread()
+        if not store.durable:
+            self._finished += superseded
+        return self._activate(ActiveRun(run, info, release, partial(self._begin, run)))
+
+    async def _reopen(
+        self, which: str | FlowCheckpoint, replies: Replies, force: bool
+    ) -> ActiveRun:
+        store, registry = self.store, self._registry
+        info, release = await store.io(registry.reclaim, which)
+        try:
+            run, begun, refitting = await registry.restore(info, force=force)
+            run.check(replies)
+            info = await store.io(registry.moved, info, "running")
+        except BaseException:
+            release()
+            raise
+        resume = partial(self._continue, run, replies, refitting)
+        advance = resume if begun else partial(self._begin, run)
+        return self._activate(ActiveRun(run, info, release, advance))
+
+    def _activate(self, active: ActiveRun) -> ActiveRun:
+        run = active.run
+        run.target, run.revision = self.target, active.info.revision
+        run.status, run.error = "running", None
+        if self.store.durable:
+            run.session.sinks.append(partial(self._log, run.id))
+        self._active[run.id] = active
+        return active
+
+    def _spawn(self, active: ActiveRun) -> asyncio.Task[FlowResult[S]]:
+        run_id = active.run.id
+
+        def forget(task: asyncio.Task[Any]) -> None:
+            if self._background.get(run_id) is task:
+                del self._background[run_id]
+            error = None if task.cancelled() else task.exception()
+            if error and not isinstance(error, FlowError | ResumeError):
+                logging.getLogger("flowc").error("Run %s stopped: %s", run_id, error)
+
+        task = self._background[run_id] = asyncio.create_task(self._drive(active))
+        task.add_done_callback(forget)
+        return task
+
+    async def _drive(self, active: ActiveRun) -> FlowResult[S]:
+        run, store = active.run, self.store
+        try:
+            try:
+                await active.carry_out(store)
+            finally:
+                if run.status != "running":  # if it still is, it counts as crashed
+                    await store.io(self._registry.stopped, active.info, run)
+        finally:
+            del self._active[run.id]
+            active.finish()
+        if not store.durable and active.info.thread is None and run.status in ("done", "denied"):
+            self._finished.append(run.id)
+        while len(self._finished) > KEPT_IN_MEMORY:
+            store.delete(oldest := self._finished.popleft())
+            await self._discard(oldest)
+        if run.error:
+            raise run.error
+        for id, why in run.session.rejected.items():
+            raise ResumeError(f"Invalid answer to {id!r}: {why}")
+        return run.result()

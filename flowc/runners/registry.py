@@ -1,0 +1,173 @@
+"""One flow's runs on one target, in a store: who may begin or resume which, and from what."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from flowc.errors import ResumeError, StoreError, ThreadBusy, UnknownRun, UsageError
+from flowc.ir.graph import FlowGraph
+from flowc.ir.shape import Shape, differences, shape_of
+from flowc.kernel.progress import Progress, Record
+from flowc.kernel.refit import refit, stored_values
+from flowc.kernel.result import FlowCheckpoint
+from flowc.kernel.run import Run
+from flowc.kernel.session import Options
+from flowc.state.codec import digest
+from flowc.state.schema import Values
+from flowc.stores.base import UNFINISHED, Release, RunInfo, Store
+
+#: Outlasts a process that holds a claim only to see whether the run is alive, in seconds.
+_CLAIM_WAIT = 0.05
+
+
+class Restored(NamedTuple):
+    run: Run
+    #: False if the process died before the engine had stored anything.
+    begun: bool
+    #: What was applied to make the run fit a changed flow.
+    refitting: list[Record]
+
+
+@dataclasses.dataclass
+class Registry:
+    graph: FlowGraph
+    target: str
+    options: Options
+    store: Store
+    load: Callable[[str], Awaitable[Progress | None]]
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.graph)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.shape, 16)
+
+    def create(self, run: Run, thread: str | None) -> tuple[RunInfo, Release]:
+        """Lists a new run, and claims it."""
+        store, now = self.store, run.session.clock.now()
+        info = RunInfo(run.id, self.graph.name, self.target, thread, self.digest, now, now)
+        if release := store.claim(run.id):
+            try:
+                if store.create(info, self.shape, run.first_record() if store.durable else None):
+                    return info, release
+            except BaseException:
+                release()
+                raise
+            release()
+        raise UsageError(f"There is already a run {run.id!r}. Resume it, or use another id.")
+
+    def info(self, run_id: str) -> RunInfo:
+        info = self.store.info(run_id)
+        if info is None:
+            fix = "Give the store that it began in (store=, or --store)."
+            raise UnknownRun(f"There is no run {run_id!r}. {fix}")
+        if info.flow != self.graph.name:
+            raise ResumeError(f"Run {run_id!r} is of flow {info.flow!r}, not {self.graph.name!r}.")
+        if info.target != self.target:
+            raise ResumeError(
+                f"Run {run_id!r} began on target {info.target!r}. Use that, not {self.target!r}."
+            )
+        return info
+
+    def reclaim(self, which: str | FlowCheckpoint) -> tuple[RunInfo, Release]:
+        """Claims a run that may be resumed."""
+        run_id = which.run_id if isinstance(which, FlowCheckpoint) else which
+        if not isinstance(run_id, str):
+            raise ResumeError(f"Give a run's id or its checkpoint, not a {type(which).__name__}.")
+        release = self.store.claim(run_id, _CLAIM_WAIT)
+        if release is None:
+            raise ResumeError(f"Run {run_id!r} is already running or being resumed. Wait for it.")
+        try:
+            info = self.info(run_id)
+            if info.status in ("done", "denied"):
+                raise ResumeError(f"Run {run_id!r} is {info.status}: it was already answered.")
+            if isinstance(which, FlowCheckpoint) and which.revision != info.revision:
+                raise ResumeError(
+                    f"The checkpoint is stale: run {run_id!r} has moved on. Use its latest one."
+                )
+            if info.thread is not None and self._on_thread(info.thread)[0].run_id != run_id:
+                raise ResumeError(
+                    f"Thread {info.thread!r} has moved on since run {run_id!r}. Start a new run."
+                )
+        except BaseException:
+            release()
+            raise
+        return info, release
+
+    async def restore(self, info: RunInfo, *, force: bool) -> Restored:
+        store, stored = self.store, await self.load(info.run_id)
+        past = stored or Progress.of((await store.io(store.records, info.run_id))[:1])
+        if not past.run_id:
+            raise StoreError(f"Run {info.run_id!r} is listed, but the store has lost its progress.")
+        refitting: list[Record] = []
+        if info.shape != self.digest:
+            shape = await store.io(store.shape, info.shape)
+            if not force:
+                raise ResumeError(
+                    f"The flow has changed since run {info.run_id!r} began: "
+                    f"{'; '.join(differences(shape, self.shape))}. Undo the change, or resume "
+                    "with force=True (--force) to go on if the run still fits."
+                )
+            for record in (refitting := refit(self.graph, past, shape)):
+                past.apply(record)
+        run = Run.restore(self.graph, self.options, past)
+        run.target, run.revision = self.target, info.revision
+        if info.status == "canceled":
+            run.status = "canceled"
+        return Restored(run, stored is not None, refitting)
+
+    def moved(self, info: RunInfo, status: str) -> RunInfo:
+        """Saves that a claimed run is running again, or canceled, which outdates its checkpoint."""
+        now = self.options.executor.clock.now()
+        info = dataclasses.replace(info, updated=now, pending=[], error=None)
+        info.status, info.revision = status, info.revision + 1  # type: ignore[assignment]
+        self.store.update(info)
+        return info
+
+    def stopped(self, info: RunInfo, run: Run) -> None:
+        """Saves how a run stopped, and its shape, now that any refitting has been stored."""
+        info.status, info.updated, info.shape = run.status, run.session.clock.now(), self.digest
+        if run.session.rejected:
+            info.revision -= 1  # the checkpoint that was answered stays good
+        if run.status != "done":
+            shown = run.result()
+            info.pending = [request.to_dict() for request in shown.pending]
+            info.error = dataclasses.asdict(shown.error) if shown.error else None
+        self.store.update(info, self.shape)
+
+    def claim_thread(self, thread: str) -> Release:
+        """Keeps others from beginning a run on a thread that is free."""
+        release = self.store.claim(f"thread\n{self.graph.name}\n{thread}")
+        if release is None:
+            raise ThreadBusy(f"Thread {thread!r} is starting another run. Wait for that one.")
+        try:
+            for other in self._on_thread(thread, *UNFINISHED):
+                raise ThreadBusy(
+                    f"Thread {thread!r} has an unfinished run, {other.run_id}. "
+                    "Resume or cancel it first."
+                )
+        except BaseException:
+            release()
+            raise
+        return release
+
+    async def remembered(self, thread: str) -> tuple[Values, list[str]]:
+        """The thread's remembered fields, and the run that it no longer needs, if there is one."""
+        store = self.store
+        done = await store.io(self._on_thread, thread, "done")
+        if not done:
+            return {}, []
+        info = await store.io(self.info, done[0].run_id)
+        past, shape = await self.load(info.run_id), await store.io(store.shape, info.shape)
+        if past is None:
+            raise StoreError(f"The store has lost {info.run_id}, the last run on {thread!r}.")
+        values = stored_values(self.graph, past, shape, self.graph.remember)
+        return values, [older.run_id for older in done[1:]]
+
+    def _on_thread(self, thread: str, *statuses: str) -> list[RunInfo]:
+        return self.store.runs(flow=self.graph.name, thread=thread, statuses=statuses, limit=2)

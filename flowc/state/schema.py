@@ -1,0 +1,244 @@
+"""What a state model accepts, field by field, so that only what is written gets validated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator, core_schema
+
+from flowc.errors import InvalidUpdate, Unstorable, did_you_mean, explain
+from flowc.state import records
+from flowc.state.annotations import alternatives, outline
+from flowc.state.codec import Codec
+from flowc.state.frozen import FrozenFields, frozen_dict
+from flowc.state.merge import Merge, Reset
+
+Values = dict[str, Any]
+#: One node's checked writes: frozen values or `Reset`s, and lists for rules that accumulate.
+Update = dict[str, Any]
+_set = object.__setattr__
+
+
+def declared_rules(model: type[BaseModel]) -> dict[str, Merge]:
+    return {
+        name: next((m for m in reversed(info.metadata) if isinstance(m, Merge)), Merge.replace)
+        for name, info in model.model_fields.items()
+    }
+
+
+def _validator(annotation: Any, config: ConfigDict) -> Callable[[Any], Any]:
+    try:
+        return TypeAdapter(annotation, config=config).validator.validate_python
+    except PydanticUserError:  # the type brings its own config
+        return TypeAdapter(annotation).validator.validate_python
+
+
+class Field:
+    """One field of the state."""
+
+    def __init__(self, model: type[BaseModel], name: str, rule: Merge) -> None:
+        info = model.model_fields[name]
+        self.name, self.rule, self.kind = name, rule, rule.kind
+        self.annotation = info.annotation
+        self._config = model.model_config
+        validators = model.__pydantic_decorators__.field_validators.values()
+        #: Whether the model asks more of the field than its type.
+        self.constrained = bool(
+            info.frozen
+            or info.discriminator
+            or any(not isinstance(item, Merge) for item in info.metadata)
+            or any({name, "*"} & set(validator.info.fields) for validator in validators)
+        )
+
+    @cached_property
+    def element(self) -> Any:
+        """The type of a list field's items, or None if the field is not a list."""
+        kinds = [kind for kind in alternatives(self.annotation) if kind is not type(None)]
+        if len(kinds) != 1 or (get_origin(kinds[0]) or kinds[0]) is not list:
+            return None
+        return next(iter(get_args(kinds[0])), Any)
+
+    @cached_property
+    def validate_type(self) -> Callable[[Any], Any]:
+        return _validator(self.annotation, self._config)
+
+    @cached_property
+    def validate_parts(self) -> Callable[[Any], Any]:
+        part = self.annotation if self.kind == "sum" else self.element
+        return _validator(list[part], self._config)  # type: ignore[valid-type]
+
+
+class Schema:
+    """A state model with its merge rules and its codec."""
+
+    def __init__(self, model: type[BaseModel], rules: Mapping[str, Merge] | None = None) -> None:
+        self.model = model
+        rules = declared_rules(model) if rules is None else rules
+        self.fields = {
+            name: Field(model, name, rules.get(name, Merge.replace)) for name in model.model_fields
+        }
+        self.codec = Codec()
+        self.codec.classes.learn(model)
+        self.has_model_validators = bool(model.__pydantic_decorators__.model_validators)
+        self._all_set = set(self.fields)
+        self._extra = frozen_dict({}) if model.model_config.get("extra") == "allow" else None
+        records.guard(model)
+
+    @cached_property
+    def outline(self) -> dict[str, str]:
+        """Each field's type and rule as text, to tell whether the model has changed."""
+        return {
+            name: f"{outline(field.annotation)}, {field.rule}"
+            for name, field in self.fields.items()
+        }
+
+    @cached_property
+    def input_names(self) -> dict[str, str]:
+        """The field that each key of an input sets: its own name, or an alias."""
+        names: dict[str, str] = {}
+        for name, info in self.model.model_fields.items():
+            choices = getattr(info.validation_alias, "choices", [info.validation_alias])
+            names |= {getattr(alias, "path", [alias])[0]: name for alias in choices if alias}
+        return names | {name: name for name in self.fields}
+
+    def instance(self, values: Values, *, frozen: bool = True) -> Any:
+        """The model around these values, which are not validated again."""
+        state = object.__new__(self.model)
+        _set(state, "__dict__", frozen_dict(values, FrozenFields) if frozen else values)
+        _set(state, "__pydantic_fields_set__", self._all_set if frozen else set(values))
+        _set(state, "__pydantic_extra__", self._extra)
+        _set(state, "__pydantic_private__", None)
+        if self.model.__pydantic_post_init__:
+            # Private attributes are derived afresh, on a copy that may be written to.
+            private = self.model.model_construct(**values).__pydantic_private__
+            _set(
+                state,
+                "__pydantic_private__",
+                private and (frozen_dict if frozen else dict)(private),
+            )
+        return state
+
+    def check(self, writes: Any, values: Values) -> Update:
+        """A node's return value, validated and frozen. Raises `InvalidUpdate`."""
+        if type(writes) is not dict and not isinstance(writes, Mapping):
+            if writes is None:
+                return {}
+            raise _not_a_mapping(writes)
+        update: Update = {}
+        for name, value in writes.items():
+            field = self.fields.get(name)
+            if field is None:
+                fix = did_you_mean(name, self.fields)
+                raise InvalidUpdate(f"{self.model.__name__} has no field {name!r}. {fix}")
+            try:
+                if type(value) is Reset:
+                    update[name] = Reset(
+                        self.whole(field, value.value, values | _set_by(update, self))
+                    )
+                elif field.kind == "replace" or field.kind == "last":
+                    beside = values | _set_by(update, self) if field.constrained else values
+                    update[name] = self.whole(field, value, beside)
+                elif field.kind == "by":
+                    update[name] = self.codec.freeze(value)
+                else:
+                    parts = field.validate_parts(value if isinstance(value, list) else [value])
+                    update[name] = self.codec.freeze(parts)
+                    if field.kind == "keyed":
+                        _check_keys(field, update[name])
+            except InvalidUpdate:
+                raise
+            except Exception as error:
+                raise invalid(name, error) from None
+        return update
+
+    def whole(self, field: Field, value: Any, values: Values) -> Any:
+        """A field's entire value, validated beside the other `values`, and frozen."""
+        if not field.constrained:
+            return self.codec.freeze(field.validate_type(value))
+        assigned: Any = self._assigner.validate_assignment(dict(values), field.name, value)
+        return self.codec.freeze(assigned[0][field.name])
+
+    def run_model_validators(self, values: Values) -> Values:
+        """The fields that the model's own validators change. Raises what they raise."""
+        checked = self._model_validator.validate_python(dict(values)).__dict__
+        return {
+            name: self.codec.freeze(field.validate_type(checked[name]))
+            for name, field in self.fields.items()
+            if checked.get(name, values[name]) is not values[name]
+        }
+
+    @cached_property
+    def _layers(self) -> tuple[list[Any], list[Any]]:
+        """The model's core schema from the outside in, down to its fields, and its definitions."""
+        schema: Any = self.model.__pydantic_core_schema__
+        layers, definitions = [], schema.get("definitions", [])
+        while schema["type"] != "model-fields":
+            if schema["type"] == "definition-ref":
+                schema = next(d for d in definitions if d["ref"] == schema["schema_ref"])
+                continue
+            if schema["type"] != "definitions":
+                layers.append(schema)
+            schema = schema["schema"]
+        return [*layers, schema], definitions
+
+    @cached_property
+    def _assigner(self) -> SchemaValidator:
+        """Runs one field's constraints and validators, and none of the model's."""
+        layers, definitions = self._layers
+        config = next(layer.get("config") for layer in layers if layer["type"] == "model")
+        return SchemaValidator(core_schema.definitions_schema(layers[-1], definitions), config)
+
+    @cached_property
+    def _model_validator(self) -> SchemaValidator:
+        """Runs the model's validators, and none of the fields'."""
+        schema: Any = core_schema.any_schema()
+        for layer in reversed(self._layers[0][:-1]):
+            if layer["type"] == "model":
+                schema = core_schema.no_info_after_validator_function(
+                    lambda values: self.instance(values, frozen=False), schema
+                )
+            else:
+                schema = {"type": layer["type"], "function": layer["function"], "schema": schema}
+        return SchemaValidator(schema)
+
+
+def invalid(name: str, error: Exception) -> InvalidUpdate:
+    """Any error from validating a field (or, with no name, the model), as an `InvalidUpdate`."""
+    if isinstance(error, ValidationError):
+        named = not name or error.errors()[0]["loc"][:1] == (name,)
+        return InvalidUpdate(explain(error) if named else explain(error, name))
+    cause = str(error) if isinstance(error, Unstorable) else f"{type(error).__name__}: {error}"
+    return InvalidUpdate(f"{name}: {cause}" if name else cause)
+
+
+def _set_by(update: Update, schema: Schema) -> Values:
+    """The fields that an update sets outright, which a validator of a later field may look at."""
+    return {
+        name: value.value if type(value) is Reset else value
+        for name, value in update.items()
+        if type(value) is Reset or schema.fields[name].kind in ("replace", "last")
+    }
+
+
+def _check_keys(field: Field, items: list[Any]) -> None:
+    try:
+        for item in items:
+            hash(field.rule.key_of(item))
+    except Exception as error:
+        raise InvalidUpdate(
+            f"{field.name}: an item has no usable key for {field.rule} "
+            f"({type(error).__name__}: {error})"
+        ) from error
+
+
+def _not_a_mapping(writes: Any) -> InvalidUpdate:
+    if hasattr(writes, "__await__"):
+        getattr(writes, "close", lambda: None)()
+        return InvalidUpdate("The node returned an awaitable. Is an `await` missing?")
+    return InvalidUpdate(
+        f"The node returned a {type(writes).__name__}. "
+        "Return a mapping of the fields to write, such as {'field': value}, or None."
+    )

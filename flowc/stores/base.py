@@ -1,0 +1,109 @@
+"""What a runner needs of a store."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from flowc.ir.shape import Shape
+from flowc.kernel.progress import Record
+from flowc.kernel.result import Status
+from flowc.tools.functions import as_async
+
+T = TypeVar("T")
+Release = Callable[[], None]
+#: A run with one of these holds its thread, and is never pruned by default.
+UNFINISHED = ("running", "crashed", "paused", "failed")
+
+
+@dataclass(slots=True)
+class RunInfo:
+    """A run's heading. `pending` and `error` are for showing, with secrets masked."""
+
+    run_id: str
+    flow: str
+    target: str
+    thread: str | None
+    #: The digest of the flow's shape, which `Store.shape` gives in full.
+    shape: str
+    created: float
+    updated: float
+    status: Status = "running"
+    #: Goes up with each resume.
+    revision: int = 0
+    pending: list[dict[str, Any]] = field(default_factory=list)
+    error: dict[str, Any] | None = None
+
+
+class Store(ABC):
+    """Any thread may call these. Failures raise `StoreError`."""
+
+    #: Whether runs outlive the process. Only such a store is given records.
+    durable = False
+
+    @abstractmethod
+    def create(self, info: RunInfo, shape: Shape, first: Record | None) -> bool:
+        """Adds a run with its first record. False if its id is taken."""
+
+    @abstractmethod
+    def update(self, info: RunInfo, shape: Shape | None = None) -> None:
+        """Saves a claimed run's heading, its shape if that is new, and what is queued."""
+
+    @abstractmethod
+    def info(self, run_id: str) -> RunInfo | None: ...
+
+    @abstractmethod
+    def runs(
+        self,
+        *,
+        flow: str | None = None,
+        thread: str | None = None,
+        statuses: Sequence[str] = (),
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        """Headings, newest first."""
+
+    @abstractmethod
+    def shape(self, digest: str) -> Shape: ...
+
+    @abstractmethod
+    def delete(self, run_id: str) -> None: ...
+
+    @abstractmethod
+    def claim(self, key: str, wait: float = 0) -> Release | None:
+        """Takes `key` until it is released or this process dies. None if another holds it."""
+
+    def append(self, run_id: str, record: Record) -> None:  # noqa: B027
+        """Queues a record, which is stored within a few hundredths of a second."""
+
+    def flush(self) -> None:  # noqa: B027
+        """Stores what is queued."""
+
+    def records(self, run_id: str) -> list[Record]:
+        return []
+
+    def request_cancel(self, run_id: str) -> None:  # noqa: B027
+        """Asks the process that holds the run to cancel it. The next `update` clears this."""
+
+    def cancel_requested(self, run_id: str) -> bool:
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Frees connections. The store opens them again if it is used."""
+
+    async def io(self, call: Callable[..., T], *args: Any) -> T:
+        """Awaits a call that uses this store: in a thread, if it may wait for a disk or a lock."""
+        result: T = await as_async(call)(*args) if self.durable else call(*args)
+        return result
+
+    def status(self, info: RunInfo) -> Status:
+        """The heading's status, or `crashed` if it says running and no process holds the run."""
+        if info.status != "running" or (release := self.claim(info.run_id)) is None:
+            return info.status
+        try:
+            status = (self.info(info.run_id) or info).status  # it may have ended just now
+        finally:
+            release()
+        return "crashed" if status == "running" else status

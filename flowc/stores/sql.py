@@ -1,0 +1,216 @@
+"""The stored format, in SQL that any of the supported databases takes.
+
+A run is a heading in `flowc_runs`, and batches of records in `flowc_log`, each with a checksum.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+import zlib
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from flowc.errors import StoreError
+from flowc.ir.shape import Shape
+from flowc.kernel.progress import Record
+from flowc.state.codec import dumps
+from flowc.stores.base import RunInfo, Store
+
+FORMAT = 1
+#: How long queued records wait for others to share their write, in seconds.
+BATCH_DELAY = 0.015
+#: Runs a statement with `?` placeholders, and returns a cursor.
+Execute = Callable[..., Any]
+
+_COLUMNS = "run_id, flow, target, thread, shape, created, updated, status, revision, pending, error"
+_TABLES = (
+    "CREATE TABLE IF NOT EXISTS flowc_format (version INTEGER PRIMARY KEY)",
+    "CREATE TABLE IF NOT EXISTS flowc_shapes (digest TEXT PRIMARY KEY, shape TEXT NOT NULL)",
+    """CREATE TABLE IF NOT EXISTS flowc_runs (
+        number {serial}, run_id TEXT NOT NULL UNIQUE, flow TEXT NOT NULL, target TEXT NOT NULL,
+        thread TEXT, shape TEXT NOT NULL, created DOUBLE PRECISION NOT NULL,
+        updated DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, revision INTEGER NOT NULL,
+        pending TEXT NOT NULL, error TEXT NOT NULL, cancel INTEGER NOT NULL DEFAULT 0)""",
+    """CREATE INDEX IF NOT EXISTS flowc_threads ON flowc_runs (thread, number)
+        WHERE thread IS NOT NULL""",
+    """CREATE TABLE IF NOT EXISTS flowc_log (
+        number {serial}, run_id TEXT NOT NULL, checksum BIGINT NOT NULL, records TEXT NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS flowc_log_runs ON flowc_log (run_id, number)",
+)
+
+
+class SqlStore(Store):
+    durable = True
+
+    def __init__(self, name: str) -> None:
+        #: The store as messages name it.
+        self.name = name
+        self._queue: deque[tuple[str, Record]] = deque()
+        self._lock = threading.RLock()
+        self._writer = threading.Lock()  # held while a background write is on its way
+        self._saved_shapes: set[str] = set()
+
+    @abstractmethod
+    def _transaction(self, *, write: bool) -> AbstractContextManager[Execute]:
+        """Commits on leaving, and turns the driver's errors into `StoreError`."""
+
+    def _prepare(self, execute: Execute, serial: str) -> None:
+        """Creates the tables of a new store. `serial` declares an increasing primary key."""
+        for statement in _TABLES:
+            execute(statement.format(serial=serial))
+        execute("INSERT INTO flowc_format VALUES (?) ON CONFLICT DO NOTHING", (FORMAT,))
+
+    def _check_format(self, execute: Execute) -> None:
+        (version,) = execute("SELECT max(version) FROM flowc_format").fetchone()
+        if version != FORMAT:
+            raise StoreError(
+                f"The store {self.name} has format {version}, from a newer flowc; this one reads "
+                f"format {FORMAT}. Upgrade flowc. The store was not changed."
+            )
+
+    def create(self, info: RunInfo, shape: Shape, first: Record | None) -> bool:
+        with self._writing(info, shape) as execute:
+            marks = ", ".join("?" * len(row := _row(info)))
+            insert = f"INSERT INTO flowc_runs ({_COLUMNS}) VALUES ({marks}) ON CONFLICT DO NOTHING"
+            if created := bool(execute(insert, row).rowcount):
+                _write_batch(execute, info.run_id, [first] if first else [])
+            return created
+
+    def update(self, info: RunInfo, shape: Shape | None = None) -> None:
+        with self._writing(info, shape) as execute:
+            columns = " = ?, ".join(_COLUMNS.split(", ")[4:])
+            execute(
+                f"UPDATE flowc_runs SET {columns} = ?, cancel = 0 WHERE run_id = ?",
+                (*_row(info)[4:], info.run_id),
+            )
+
+    def info(self, run_id: str) -> RunInfo | None:
+        rows = self._read(f"SELECT {_COLUMNS} FROM flowc_runs WHERE run_id = ?", run_id)
+        return self._info(rows[0]) if rows else None
+
+    def runs(
+        self,
+        *,
+        flow: str | None = None,
+        thread: str | None = None,
+        statuses: Sequence[str] = (),
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        equal = {
+            column: value
+            for column, value in (("flow", flow), ("thread", thread))
+            if value is not None
+        }
+        tests = [f"{column} = ?" for column in equal]
+        if statuses:
+            tests.append(f"status IN ({', '.join('?' * len(statuses))})")
+        where = " AND ".join(tests) or "TRUE"
+        query = f"SELECT {_COLUMNS} FROM flowc_runs WHERE {where} ORDER BY number DESC LIMIT ?"
+        rows = self._read(query, *equal.values(), *statuses, 2**62 if limit is None else limit)
+        return [self._info(row) for row in rows]
+
+    def shape(self, digest: str) -> Shape:
+        rows = self._read("SELECT shape FROM flowc_shapes WHERE digest = ?", digest)
+        return dict(self._parse(rows[0][0] if rows else ""))
+
+    def delete(self, run_id: str) -> None:
+        with self._writing() as execute:
+            execute("DELETE FROM flowc_log WHERE run_id = ?", (run_id,))
+            execute("DELETE FROM flowc_runs WHERE run_id = ?", (run_id,))
+
+    def append(self, run_id: str, record: Record) -> None:
+        self._queue.append((run_id, record))
+        # A thread, as a timer would not fire while a node blocks the event loop.
+        if self._writer.acquire(blocking=False):
+            threading.Thread(target=self._flush_soon, name="flowc-store", daemon=True).start()
+
+    def flush(self) -> None:
+        with self._lock:
+            if self._queue:
+                with self._writing():
+                    pass
+
+    def records(self, run_id: str) -> list[Record]:
+        self.flush()
+        records: list[Record] = []
+        query = "SELECT checksum, records FROM flowc_log WHERE run_id = ? ORDER BY number"
+        for checksum, text in self._read(query, run_id):
+            if zlib.crc32(text.encode()) != checksum:
+                raise self._damaged(f"a record of run {run_id!r} fails its checksum")
+            records += self._parse(text)
+        return records
+
+    def request_cancel(self, run_id: str) -> None:
+        with self._writing() as execute:
+            execute(
+                "UPDATE flowc_runs SET cancel = 1 WHERE run_id = ? AND status = 'running'",
+                (run_id,),
+            )
+
+    def cancel_requested(self, run_id: str) -> bool:
+        return bool(self._read("SELECT 1 FROM flowc_runs WHERE run_id = ? AND cancel = 1", run_id))
+
+    def _flush_soon(self) -> None:
+        time.sleep(BATCH_DELAY)
+        self._writer.release()
+        with suppress(StoreError):  # the records stay queued, and the runner's own flush raises
+            self.flush()
+
+    @contextmanager
+    def _writing(
+        self, info: RunInfo | None = None, shape: Shape | None = None
+    ) -> Iterator[Execute]:
+        """A transaction that also stores the queued records, which stay queued if it fails."""
+        with self._lock:
+            queued = list(self._queue.copy())
+            batches: dict[str, list[Record]] = {}
+            for run_id, record in queued:
+                batches.setdefault(run_id, []).append(record)
+            with self._transaction(write=True) as execute:
+                for run_id, records in batches.items():
+                    _write_batch(execute, run_id, records)
+                if info and shape and info.shape not in self._saved_shapes:
+                    execute(
+                        "INSERT INTO flowc_shapes VALUES (?, ?) ON CONFLICT DO NOTHING",
+                        (info.shape, dumps(shape)),
+                    )
+                yield execute
+            for _ in queued:
+                self._queue.popleft()
+            if info:
+                self._saved_shapes.add(info.shape)
+
+    def _read(self, query: str, *parameters: Any) -> list[Any]:
+        with self._lock, self._transaction(write=False) as execute:
+            return list(execute(query, parameters).fetchall())
+
+    def _info(self, row: Sequence[Any]) -> RunInfo:
+        return RunInfo(*row[:-2], *map(self._parse, row[-2:]))
+
+    def _parse(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, TypeError):
+            raise self._damaged("it holds text that is not JSON") from None
+
+    def _damaged(self, cause: object) -> StoreError:
+        return StoreError(
+            f"The store {self.name} is damaged, or is not a flowc store: {cause}. "
+            "Restore it from a backup, or use another. It was not changed."
+        )
+
+
+def _write_batch(execute: Execute, run_id: str, records: list[Record]) -> None:
+    text = dumps(records)
+    row = (run_id, zlib.crc32(text.encode()), text)
+    execute("INSERT INTO flowc_log (run_id, checksum, records) VALUES (?, ?, ?)", row)
+
+
+def _row(info: RunInfo) -> tuple[Any, ...]:
+    *plain, pending, error = (getattr(info, column) for column in _COLUMNS.split(", "))
+    return (*plain, dumps(pending), dumps(error))

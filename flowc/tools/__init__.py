@@ -1,0 +1,1 @@
+"""Tools, and the one pipeline that every call goes through."""

@@ -1,0 +1,213 @@
+"""The pipeline that every tool and model call goes through."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import itertools
+from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+from flowc.errors import (
+    ApprovalDenied,
+    ApprovalPending,
+    CallLimitExceeded,
+    InvalidArguments,
+    TimedOut,
+    Unstorable,
+    UsageError,
+    did_you_mean,
+)
+from flowc.events import Listener
+from flowc.requests import Answer, Approve, Deny, Paused, Request
+from flowc.state import secrets
+from flowc.state.codec import Codec, digest
+from flowc.tools.clock import Clock
+from flowc.tools.functions import resolved
+from flowc.tools.ledger import Ledger, LedgerEntry, Outcome, Usage
+from flowc.tools.retry import with_retries
+from flowc.tools.site import Site, ToolCall
+from flowc.tools.tool import Cache, Tool, as_tool
+
+ApprovalPort = Callable[[Request], Approve | Deny | Awaitable[Approve | Deny]]
+#: Stands around each attempt, and each `ctx.once`: `intercept(call, proceed)`.
+Intercept = Callable[[ToolCall, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+_MISSING = object()
+
+
+class Executor:
+    """Runs tools, by itself or for a flow.
+
+    A `before_tool(call)` hook answers in the tool's place by returning anything but None
+    (`Answer(None)` answers with None). An `after_tool(call, result)` hook replaces the result
+    in the same way.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[Any] = (),
+        *,
+        approval: ApprovalPort | None = None,
+        before_tool: Sequence[Callable[[ToolCall], Any]] | Callable[[ToolCall], Any] = (),
+        after_tool: Sequence[Callable[[ToolCall, Any], Any]] | Callable[[ToolCall, Any], Any] = (),
+        max_calls: int | None = None,
+        listeners: Sequence[Listener] = (),
+        intercept: Intercept | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.tools: dict[str, Tool[..., Any]] = {}
+        self.approval = approval
+        self.before_tool = [before_tool] if callable(before_tool) else list(before_tool)
+        self.after_tool = [after_tool] if callable(after_tool) else list(after_tool)
+        self.max_calls = max_calls
+        self.listeners = list(listeners)
+        self.intercept = intercept
+        self.clock = clock or Clock()
+        self._caches: dict[Tool[..., Any], MutableMapping[Any, Any]] = {}
+        self._codec = Codec()
+        # Calls made outside a flow count as one run.
+        self._run_id = self.clock.new_run_id()
+        self._ledger = Ledger()
+        self._numbers = itertools.count(1)
+        for candidate in tools:
+            self.register(candidate)
+
+    @property
+    def ledger(self) -> list[LedgerEntry]:
+        """The calls made outside a flow. A run's calls are in its result's `ledger`."""
+        return self._ledger.entries
+
+    def register(self, candidate: Any) -> Tool[..., Any]:
+        tool = as_tool(candidate)
+        if self.tools.setdefault(tool.name, tool) is not tool:
+            raise UsageError(f"Two tools are called {tool.name!r}. Give one another `name=`.")
+        return tool
+
+    def find(self, tool: Any) -> Tool[..., Any]:
+        """A registered tool by its name, or the tool that was given."""
+        if not isinstance(tool, str):
+            return as_tool(tool)
+        if tool not in self.tools:
+            raise UsageError(f"The executor has no tool {tool!r}. {did_you_mean(tool, self.tools)}")
+        return self.tools[tool]
+
+    async def run(self, name: str, args: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
+        """Calls a registered tool, and returns its result."""
+        return await self.run_spec(self.find(name), args, **more)
+
+    async def run_spec(
+        self, spec: Any, args: Mapping[str, Any] | None = None, /, **more: Any
+    ) -> Any:
+        """Calls a tool, registered or not, and returns its result."""
+        tool = self.find(spec)
+        call = ToolCall(
+            f"{tool.name}-{next(self._numbers)}", self._run_id, tool, {**(args or {}), **more}
+        )
+        return await self.execute(call, Site(self._ledger, self.listeners, self.clock))
+
+    async def execute(self, call: ToolCall, site: Site) -> Any:
+        """The pipeline."""
+        tool, given, started = call.tool, call.args, self.clock.now()
+        outcome: Outcome = "refused"
+        try:
+            limit = 1 if tool.once_per_run else tool.max_calls
+            site.ledger.admit(tool.name, call.id, limit, self.max_calls)
+            outcome = "invalid"
+            call.args = tool.validate(given)
+            outcome = "answered"
+            for value in call.args.values():
+                if secrets.is_secret(type(value)):
+                    secrets.remember(value)
+            if site.listeners:
+                site.notify("tool.started", call, data=dict(call.args))
+            raw = await self._hooked_answer(call) if self.before_tool else _MISSING
+            cache = key = None
+            if raw is _MISSING:
+                if tool.confirm and await resolved(tool.needs_approval(call.args)):
+                    call.args = await site.approved_args(call, given, self.approval)
+                if tool.cache:
+                    cache, key = self._cache_slot(call)
+                    outcome, raw = "cached", cache.get(key, _MISSING)
+            if raw is _MISSING:
+                outcome = "ok"
+                raw = await with_retries(lambda n: self._attempt(call, site, n), tool, self.clock)
+            result = raw if cache is None else copy.deepcopy(raw)
+            usage = _usage(tool, raw) if outcome == "ok" else Usage()
+            for hook in self.after_tool:
+                result = _replaced(await resolved(hook(call, result)), result)
+        except (Paused, ApprovalPending, asyncio.CancelledError) as halt:
+            if site.listeners:
+                canceled = isinstance(halt, asyncio.CancelledError)
+                site.notify("tool.canceled" if canceled else "tool.paused", call)
+            raise
+        except Exception as error:
+            spent = getattr(error, "usage", None)
+            usage = spent if isinstance(spent, Usage) else Usage()
+            self._enter(call, site, _failure(error, outcome), started, usage)
+            if site.listeners:
+                site.notify("tool.failed", call, error=secrets.describe(error))
+            raise
+        self._enter(call, site, outcome, started, usage)
+        if cache is not None and outcome == "ok":
+            cache[key] = raw
+        if site.listeners:
+            site.notify("tool.finished", call, data=result)
+        return result
+
+    def _attempt(self, call: ToolCall, site: Site, attempt: int) -> Awaitable[Any]:
+        call.attempts = attempt
+
+        def proceed() -> Awaitable[Any]:
+            if call.tool.takes_context:
+                return site.invoke_with_context(call)
+            return call.tool.run(**call.args)
+
+        return self.intercept(call, proceed) if self.intercept else proceed()
+
+    async def _hooked_answer(self, call: ToolCall) -> Any:
+        for hook in self.before_tool:
+            if (answer := await resolved(hook(call))) is not None:
+                return _replaced(answer, None)
+        return _MISSING
+
+    def _cache_slot(self, call: ToolCall) -> tuple[MutableMapping[Any, Any], Any]:
+        from cachetools import TTLCache
+
+        tool = call.tool
+        policy = tool.cache if isinstance(tool.cache, Cache) else Cache()
+        if tool not in self._caches:
+            self._caches[tool] = TTLCache(policy.size, policy.ttl, self.clock.now)
+            for hint in tool.parameters.values():
+                self._codec.classes.learn(hint)
+        try:
+            arguments = digest(self._codec.encode(call.args), 16)
+        except Unstorable as error:
+            raise Unstorable(
+                f"Tool {tool.name!r} cannot be cached by its arguments: {error}"
+            ) from None
+        return self._caches[tool], (call.run_id if policy.scope == "run" else None, arguments)
+
+    def _enter(
+        self, call: ToolCall, site: Site, outcome: Outcome, started: float, usage: Usage
+    ) -> None:
+        duration = self.clock.now() - started
+        site.ledger.add(LedgerEntry(call.name, call.id, outcome, call.attempts, duration, *usage))
+
+
+def _replaced(returned: Any, current: Any) -> Any:
+    if returned is None:
+        return current
+    return returned.value if isinstance(returned, Answer) else returned
+
+
+def _usage(tool: Tool[..., Any], result: Any) -> Usage:
+    cost = tool.cost(result) if callable(tool.cost) else tool.cost
+    return cost if isinstance(cost, Usage) else Usage(float(cost))
+
+
+def _failure(error: Exception, stage: Outcome) -> Outcome:
+    if stage in ("refused", "invalid") and isinstance(error, CallLimitExceeded | InvalidArguments):
+        return stage
+    if stage == "answered" and isinstance(error, ApprovalDenied):
+        return "denied"
+    return "timeout" if isinstance(error, TimedOut) else "failed"

@@ -1,0 +1,236 @@
+"""`@tool`: a function, with what the executor needs to know to call it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NotRequired,
+    ParamSpec,
+    TypeVar,
+    Unpack,
+    get_type_hints,
+    overload,
+)
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from flowc.errors import InvalidArguments, UsageError, did_you_mean, explain
+from flowc.tools.functions import AsyncFunction, as_async, name_of
+from flowc.tools.ledger import Usage
+from flowc.tools.retry import DEFAULT_BACKOFF, policy_mistake
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_Parameter = inspect.Parameter
+
+
+@dataclass(frozen=True, slots=True)
+class Cache:
+    """Reuses a tool's results for `ttl` seconds, within one run or across the executor's runs."""
+
+    ttl: float = 300.0
+    size: int = 1024
+    scope: Literal["run", "executor"] = "run"
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    retries: int
+    timeout: float | None
+    backoff: float
+    confirm: bool | Callable[..., Any]
+    cache: bool | Cache
+    max_calls: int | None
+    once_per_run: bool
+    cost: float | Callable[[Any], float | Usage]
+
+
+@dataclass(eq=False)
+class Tool(Generic[P, R]):
+    """A tool's spec. Calling it directly calls the function, with none of these options."""
+
+    fn: Callable[P, R]
+    _: KW_ONLY
+    name: str = ""
+    description: str = ""
+    retries: int = 0
+    timeout: float | None = None
+    backoff: float = DEFAULT_BACKOFF
+    #: True, or a predicate on the arguments: by name, or all as one mapping.
+    confirm: bool | Callable[..., Any] = False
+    cache: bool | Cache = False
+    max_calls: int | None = None
+    once_per_run: bool = False
+    #: What a call costs, or a function of its result.
+    cost: float | Callable[[Any], float | Usage] = 0.0
+    #: A node's retry repeats model calls, where it replays tool calls.
+    kind: Literal["tool", "model", "once"] = "tool"
+    #: The JSON schema of the arguments, for a function that takes them as `**kwargs`.
+    schema: Mapping[str, Any] | None = None
+    #: Local names that the function's annotations may use.
+    namespace: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self.name = self.name or name_of(self.fn).strip("<>")
+        self.description = self.description or inspect.getdoc(self.fn) or ""
+        if mistake := policy_mistake(self):
+            raise UsageError(f"Tool {self.name!r}: {mistake}")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.fn(*args, **kwargs)
+
+    @cached_property
+    def run(self) -> AsyncFunction:
+        return as_async(self.fn)
+
+    @cached_property
+    def takes_context(self) -> bool:
+        return "ctx" in self._signature
+
+    @cached_property
+    def takes_any(self) -> bool:
+        return any(p.kind is _Parameter.VAR_KEYWORD for p in self._signature.values())
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The type hint of each argument that a caller gives."""
+        hints = {}
+        for name, parameter in self._signature.items():
+            if parameter.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL):
+                raise UsageError(
+                    f"Tool {self.name!r} takes {name!r} by position only. Let it take a keyword."
+                )
+            if name != "ctx" and parameter.kind is not _Parameter.VAR_KEYWORD:
+                hint, default = self._resolve(parameter.annotation), parameter.default
+                hints[name] = Annotated[hint, default] if isinstance(default, FieldInfo) else hint
+        return hints
+
+    @cached_property
+    def required(self) -> list[str]:
+        defaults = {name: self._signature[name].default for name in self.parameters}
+        return [
+            name
+            for name, default in defaults.items()
+            if default is _Parameter.empty
+            or (isinstance(default, FieldInfo) and default.is_required())
+        ]
+
+    @cached_property
+    def returns(self) -> Any:
+        try:
+            return self._resolve(inspect.signature(self.fn).return_annotation)
+        except UsageError:
+            return Any
+
+    def check(self) -> None:
+        """Raises now what a call would raise for the tool's own signature."""
+        _ = self._adapter
+
+    def json_schema(self) -> dict[str, Any]:
+        """The arguments' schema, as a model is shown it."""
+        return dict(self.schema or self._adapter.json_schema())
+
+    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments, coerced and with defaults. Raises `InvalidArguments`."""
+        try:
+            given: dict[str, Any] = self._adapter.validator.validate_python(args)
+        except ValidationError as error:
+            unknown = [] if self.takes_any else [key for key in args if key not in self.parameters]
+            fix = f". {did_you_mean(unknown[0], self.parameters)}" if unknown else ""
+            raise InvalidArguments(
+                f"Invalid arguments for tool {self.name!r}: {explain(error)}{fix}"
+            ) from None
+        return given | {k: v for k, v in self._defaults.items() if k not in given}
+
+    def needs_approval(self, args: Mapping[str, Any]) -> Any:
+        if not callable(self.confirm):
+            return self.confirm
+        wanted = inspect.signature(self.confirm).parameters
+        if any(p.kind is _Parameter.VAR_KEYWORD for p in wanted.values()):
+            return self.confirm(**args)
+        if wanted.keys() <= args.keys():
+            return self.confirm(**{name: args[name] for name in wanted})
+        return self.confirm(args)
+
+    @cached_property
+    def _signature(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.fn).parameters
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        optional = {name: self._signature[name].default for name in self.parameters}
+        return {
+            name: default
+            for name, default in optional.items()
+            if default is not _Parameter.empty and not isinstance(default, FieldInfo)
+        }
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        fields = {
+            name: NotRequired[hint] if name in self._defaults else hint
+            for name, hint in self.parameters.items()
+        }
+        arguments: Any = TypedDict(self.name, fields)  # type: ignore[misc]
+        config = ConfigDict(
+            extra="allow" if self.takes_any else "forbid", arbitrary_types_allowed=True
+        )
+        return TypeAdapter(with_config(config)(arguments))
+
+    def _resolve(self, annotation: Any) -> Any:
+        if annotation is _Parameter.empty:
+            return Any
+        holder = type("Holder", (), {"__annotations__": {"hint": annotation}})
+        function = inspect.unwrap(getattr(self.fn, "func", self.fn))
+        module = getattr(function, "__globals__", None) or vars(
+            inspect.getmodule(function) or inspect
+        )
+        try:
+            return get_type_hints(holder, module, dict(self.namespace or {}), True)["hint"]
+        except NameError as error:
+            raise UsageError(
+                f"Tool {self.name!r} has a type hint that cannot be resolved ({error}). "
+                "Import the type at the top of its module."
+            ) from None
+
+
+@overload
+def tool(fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Makes a function a tool. A parameter called `ctx` gets the call's context."""
+    caller: Any = inspect.currentframe()
+    scope = caller.f_back
+    namespace = None if scope.f_locals is scope.f_globals else dict(scope.f_locals)
+
+    def decorate(fn: Callable[P, R]) -> Tool[P, R]:
+        postponed = any(
+            isinstance(hint, str) for hint in getattr(fn, "__annotations__", {}).values()
+        )
+        return Tool(fn, namespace=namespace if postponed else None, **options)
+
+    return decorate if fn is None else decorate(fn)
+
+
+def as_tool(candidate: Any) -> Tool[..., Any]:
+    """A tool, a plain function, or anything with `as_tool()`, as a `Tool`."""
+    if isinstance(candidate, Tool):
+        return candidate
+    if hasattr(candidate, "as_tool"):
+        return as_tool(candidate.as_tool())
+    if not callable(candidate):
+        raise UsageError(
+            f"A {type(candidate).__name__} is not a tool. Decorate a function with @tool."
+        )
+    return Tool(candidate)

@@ -1,0 +1,12 @@
+import os
+
+# Before any engine is imported: nothing in the tests may call home.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    LANGGRAPH_CLI_NO_ANALYTICS="1",
+    LANGGRAPH_NO_VERSION_CHECK="true",
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+    OTEL_SDK_DISABLED="true",
+    TEMPORAL_VERSION_CHECK_DISABLED="1",
+)
