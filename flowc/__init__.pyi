@@ -41,6 +41,8 @@ from .runners.base import Runner as Runner
 from .runners.local import FlowRunner as FlowRunner
 from .state.merge import Merge as Merge
 from .state.merge import Reset as Reset
+from .tools.batches import Step as Step
+from .tools.batches import StepResult as StepResult
 from .tools.clock import Clock as Clock
 from .tools.executor import Executor as Executor
 from .tools.ledger import LedgerEntry as LedgerEntry

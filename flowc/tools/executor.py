@@ -22,6 +22,7 @@ from flowc.events import Listener
 from flowc.requests import Answer, Approve, Deny, Paused, Request
 from flowc.state import secrets
 from flowc.state.codec import Codec, digest
+from flowc.tools.batches import Batches
 from flowc.tools.clock import Clock
 from flowc.tools.functions import resolved
 from flowc.tools.ledger import Ledger, LedgerEntry, Outcome, Usage
@@ -35,7 +36,7 @@ Intercept = Callable[[ToolCall, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 _MISSING = object()
 
 
-class Executor:
+class Executor(Batches):
     """Runs tools, by itself or for a flow.
 
     A `before_tool(call)` hook answers in the tool's place by returning anything but None
