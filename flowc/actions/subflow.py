@@ -92,7 +92,7 @@ class SubFlow(Action):
         if stored := session.journal.get(id):
             state = State(schema, dict(schema.codec.freeze(session.codec.decode(stored["value"]))))
         else:
-            state = State.begin(schema, await resolved(make_input()))
+            state = session.clock.first_state(ctx.id, schema, await resolved(make_input()))
             session.journal.put(id, {"value": session.codec.encode(state.values)})
         frame = Frame(session, self.graph, state, None, f"{ctx.id}/", f"{ctx.path}/", ctx.retrying)
         async with ctx.slot.lent() if ctx.slot else nullcontext():
@@ -138,7 +138,7 @@ class SubFlow(Action):
             "description": description or "",
             **options,
         }
-        return Tool(call, **described)
+        return Tool(call, kind="flow", **described)
 
 
 _DEFAULT = object()  # leaves a field to the model's own default

@@ -166,7 +166,7 @@ class Context:
     async def _call(self, tool: Tool[..., Any], args: Mapping[str, Any]) -> Any:
         session = self.frame.session
         session.codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
-        call = ToolCall(self._id(tool.name, args), session.run_id, tool, dict(args))
+        call = ToolCall(self._id(tool.name, args), session.run_id, tool, dict(args), ctx=self)
         work = partial(session.executor.execute, call, _InRun(self))
         marks = {"model": True} if tool.kind == "model" else {}
         return await self.scope.call(call.id, work, **marks)
@@ -175,7 +175,9 @@ class Context:
         id, work = self.scope.next_id(f"{safe_key(name)}-once"), as_async(fn)
         if intercept := self.frame.session.executor.intercept:
             work = partial(
-                intercept, ToolCall(id, self.run_id, Tool(fn, name=name, kind="once"), {}), work
+                intercept,
+                ToolCall(id, self.run_id, Tool(fn, name=name, kind="once"), {}, ctx=self),
+                work,
             )
         return await self.scope.call(id, work)
 

@@ -233,6 +233,7 @@ class Frame:
             if type(returned) is not str:
                 returned = await resolved(returned)
             outcome.targets = self.position.pick(node, returned, state.view)
+            outcome.picked = returned
         except BaseException as error:
             state.undo(changes)
             if isinstance(error, Exception) and not isinstance(error, FlowError):
@@ -263,13 +264,15 @@ class Frame:
                 }
                 for _, update in outcome.updates
             ]
-            self._notify(
-                "node.finished", name, data={"writes": writes, "to": list(outcome.targets)}
-            )
+            route, picked = outcome.node.route, outcome.picked
+            labels = [] if route is None else picked if route.many else [picked]
+            data = {"writes": writes, "labels": labels, "to": list(outcome.targets)}
+            self._notify("node.finished", name, data=data)
         elif isinstance(halt, Paused):
             self._notify("node.paused", name, data=halt.ids)
         else:
-            self._notify("node.failed", name, error=getattr(halt, "message", str(halt)))
+            kind, message = getattr(halt, "kind", "denied"), getattr(halt, "message", str(halt))
+            self._notify("node.failed", name, data=kind, error=message)
 
     def _publish_step(
         self, outcomes: Sequence[Outcome], loops: dict[str, int], changes: Changes

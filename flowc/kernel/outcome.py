@@ -24,6 +24,8 @@ class Outcome:
     updates: Sequence[tuple[str, Update]] = ()
     targets: Sequence[str] = ()
     halt: Halt | None = None
+    #: What its route returned.
+    picked: object = None
     #: Set if the node ran alone, and merged its writes to show them to its route.
     merged: Changes | None = None
 

@@ -61,7 +61,9 @@ class Run:
         session = Session(
             run_id or options.executor.clock.new_run_id(), options, graph.schema.codec
         )
-        return cls(graph, session, State.begin(graph.schema, input, remembered))
+        if remembered is not None and isinstance(input, Mapping):
+            input = _first_turn(graph, input, remembered)
+        return cls(graph, session, session.clock.first_state("", graph.schema, input, remembered))
 
     @classmethod
     def restore(cls, graph: FlowGraph, options: Options, past: Progress) -> Run:
@@ -197,6 +199,13 @@ class Run:
     def _record_status(self) -> None:
         at = self.session.clock.now()
         self.session.record(status_record(at, self.status, self._stored_error()))
+
+
+def _first_turn(graph: FlowGraph, input: Mapping[str, Any], remembered: Values) -> Values:
+    """Later turns may give a list field one element, so a thread's first turn may too."""
+    lists = {name for name in graph.remember if graph.merges[name].kind in ("append", "keyed")}
+    lists -= remembered.keys()
+    return {k: [v] if k in lists and not isinstance(v, list) else v for k, v in input.items()}
 
 
 def _models(graph: FlowGraph) -> Iterator[type]:

@@ -16,8 +16,8 @@ from flowc.kernel.session import Session
 from flowc.requests import Paused
 
 T = TypeVar("T")
-#: How long a pausing node waits for its other tasks to make their next call, in seconds.
-GRACE = 5.0
+#: How long a pausing node waits for its other tasks to make a new call, or to repeat an old one.
+BRANCH_GRACE, REPLAY_GRACE = 1.0, 5.0
 _POLL = 0.002
 
 
@@ -29,8 +29,8 @@ def is_cancellation(error: BaseException) -> bool:
 
 class Scope:
     __slots__ = (
-        "_closed", "_errors", "_occurrences", "_owner", "_running", "_started", "_tasks",
-        "_unclaimed", "_unwinding", "_waiting", "id", "session", "unawaited",
+        "_closed", "_errors", "_occurrences", "_owner", "_parked", "_running", "_started",
+        "_tasks", "_unclaimed", "_unwinding", "_waiting", "id", "session", "unawaited",
     )  # fmt: skip
 
     def __init__(self, session: Session, id: str, retrying: bool) -> None:
@@ -45,9 +45,9 @@ class Scope:
         self._occurrences: dict[str, int] = {}
         self._errors: dict[str, tuple[Exception, int]] = {}  # with how many calls had started
         self._waiting: dict[int, list[str]] = {}  # request ids, by their call's place in line
-        self._unwinding: set[Any] = set()  # tasks that have been sent a `Paused`
+        self._parked: set[Any] = set()  # tasks whose call waits for a reply
         self._started = self._running = self.unawaited = 0
-        self._closed = False
+        self._closed = self._unwinding = False
 
     def next_id(self, stem: str) -> str:
         """The id for one more call with this callee and these arguments."""
@@ -61,12 +61,12 @@ class Scope:
     async def call(self, id: str, work: Callable[[], Awaitable[Any]], **marks: Any) -> Any:
         """What the call gave before, or else the result of `work()`, which is journaled."""
         journal, codec, task = self.session.journal, self.session.codec, asyncio.current_task()
-        entry, known = journal.get(id), task is self._owner or task in self._tasks
+        entry = journal.get(id)
         if self._closed:
             raise asyncio.CancelledError
-        if task in self._unwinding or (self._unwinding and not known and not entry):
-            raise Paused(())  # the pause was swallowed, so this call may rest on a missing answer
-        if not known:
+        if self._unwinding and not entry:
+            raise Paused(())  # if the pause was swallowed, this call rests on a missing answer
+        if task is not self._owner:
             self._tasks.add(task)
         self._started += 1
         if "value" in entry:
@@ -108,7 +108,8 @@ class Scope:
             if self.unawaited:
                 await asyncio.sleep(0)  # a task that was only just created has not begun
             if self._tasks:
-                await self._settle(patient=failure is None and bool(self._waiting))
+                pausing = failure is None and self._waiting
+                await self._settle(lambda: pausing and self._unclaimed, REPLAY_GRACE)
         finally:
             self._closed = True
             for task in self._tasks:
@@ -125,25 +126,27 @@ class Scope:
         return result
 
     async def _unwind(self, place: int) -> NoReturn:
-        # A TaskGroup cancels the other calls as soon as one raises, so they finish first.
+        """Raises `Paused` once the other branches have finished or paused too.
+
+        Any sooner, a TaskGroup would cancel their calls, or a `gather` hand the pause on as a value.
+        """
+        self._parked.add(asyncio.current_task())
         if self._tasks or self.unawaited:
             await asyncio.sleep(0)
-            while self._running:
-                await asyncio.sleep(_POLL)
-        self._unwinding.add(asyncio.current_task())
+            await self._settle(self._has_busy_branch, BRANCH_GRACE)
+        self._unwinding = True
         raise Paused(self._waiting[place])
 
-    async def _settle(self, patient: bool) -> None:
-        """Waits for calls in flight and, when pausing, for branches that are between calls."""
+    def _has_busy_branch(self) -> bool:
+        return not self._unwinding and not all(task.done() for task in self._tasks - self._parked)
+
+    async def _settle(self, unsettled: Callable[[], object], grace: float) -> None:
+        """Waits for calls in flight, and while `unsettled()` until `grace` after the last."""
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + GRACE
-        while self._running or (
-            patient
-            and loop.time() < deadline
-            and (self._unclaimed or not all(task.done() for task in self._tasks))
-        ):
+        deadline = loop.time() + grace
+        while self._running or (loop.time() < deadline and unsettled()):
             if self._running:
-                deadline = loop.time() + GRACE
+                deadline = loop.time() + grace
             await asyncio.sleep(_POLL)
 
     def _noted(self, id: str, error: Exception) -> Exception:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from flowc.errors import ApprovalDenied, ApprovalPending
@@ -24,6 +24,8 @@ class ToolCall:
     tool: Tool[..., Any]
     args: dict[str, Any]
     attempts: int = 0
+    #: Inside a run, the caller's context.
+    ctx: Any = field(default=None, repr=False)
 
     @property
     def name(self) -> str:

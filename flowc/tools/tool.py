@@ -74,7 +74,7 @@ class Tool(Generic[P, R]):
     #: What a call costs, or a function of its result.
     cost: float | Callable[[Any], float | Usage] = 0.0
     #: A node's retry repeats model calls, where it replays tool calls.
-    kind: Literal["tool", "model", "once"] = "tool"
+    kind: Literal["tool", "model", "flow", "once"] = "tool"
     #: The JSON schema of the arguments, for a function that takes them as `**kwargs`.
     schema: Mapping[str, Any] | None = None
     #: Local names that the function's annotations may use.
