@@ -1,14 +1,14 @@
-"""Finds the flow that a FLOW reference names: `path.py[:name]` or `module:name`."""
+"""Finds the flow that a FLOW reference names: `path.py[:name]`, `module:name` or a canvas."""
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import importlib.util
 import os
-import re
 import sys
 import sysconfig
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,7 +22,7 @@ _LIBRARIES = tuple(
 )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Origin:
     """Where a flow comes from: a file, or a module, found under `root` unless it is installed."""
 
@@ -31,6 +31,10 @@ class Origin:
     module: str | None = None
     root: Path | None = None
 
+    @property
+    def is_canvas(self) -> bool:
+        return self.file is not None and _is_canvas(self.file.name)
+
     def seen_from(self, folder: Path) -> tuple[str, str | None]:
         """The reference and the root, as a file in `folder` would give them."""
 
@@ -38,9 +42,14 @@ class Origin:
             return Path(os.path.relpath(path, folder.resolve())).as_posix()
 
         where = relative(self.file) if self.file else self.module
-        return ":".join(filter(None, [where, self.name])), relative(
-            self.root
-        ) if self.root else None
+        root = relative(self.root) if self.root else None
+        return ":".join(filter(None, [where, self.name])), root
+
+    def namespace(self) -> Mapping[str, Any]:
+        """The top level of the flow's module."""
+        if self.is_canvas:
+            return {}
+        return vars(_import_file(self.file) if self.file else sys.modules[str(self.module)])
 
 
 def load_flow(
@@ -51,30 +60,76 @@ def load_flow(
     `name` may be a function that takes no arguments and returns a flow.
     """
     base = base or Path.cwd()
-    where, name = re.fullmatch(r"(?s)(.*?)(?::([^\W\d]\w*))?", reference).groups()  # type: ignore[union-attr]
-    if where.endswith(".py"):
-        file = (base / Path(where).expanduser()).resolve()
-        if not file.is_file():
-            others = [path.name for path in file.parent.glob("*.py")]
-            raise UsageError(
-                f"There is no file {where!r}. "
-                f"{did_you_mean(file.name, others) if others else 'Check the path.'}"
-            )
-        flow, name = _pick(_import_file(file), name, where)
-        return flow.validate(), Origin(name, file)
-    if not all(part.isidentifier() for part in where.split(".")):
-        raise UsageError(
-            f"{reference!r} does not name a flow. Give path.py, path.py:name or module:name."
-        )
-    folder = None if root is None else (base / root).resolve()
-    module = _import_module(where, folder)
+    if _is_canvas(reference):
+        from flowc.canvas import load_canvas
+
+        file = _existing(reference, base)
+        return load_canvas(file), Origin(file=file)
+    where, name = _split(reference)
+    module, origin = _load_module(where, base, root)
     flow, name = _pick(module, name, where)
-    own = (
-        folder
-        and Path(module.__file__ or "").resolve().is_relative_to(folder)
-        and not _is_library(module)
-    )
-    return flow.validate(), Origin(name, None, where, folder if own else None)
+    return flow.validate(), dataclasses.replace(origin, name=name)
+
+
+def load_object(reference: str, beside: Origin) -> Any:
+    """What `path.py:name` or `module:name` names, or a bare name in the flow's own module."""
+    where, name = _split(reference)
+    if name is None:
+        where, name, namespace = "The flow's module", reference, beside.namespace()
+    else:
+        namespace = vars(_load_module(where, Path.cwd(), ".")[0])
+    if name not in namespace:
+        public = [key for key in namespace if not key.startswith("_")]
+        raise UsageError(f"{where} has no {name!r}. {did_you_mean(name, public)}")
+    return namespace[name]
+
+
+def is_library(file: str | None) -> bool:
+    """Whether a module's file is Python's own or an installed package's."""
+    return file is None or any(map(Path(file).resolve().is_relative_to, _LIBRARIES))
+
+
+def _is_canvas(reference: str) -> bool:
+    return reference.lower().endswith(".json")
+
+
+def _split(reference: str) -> tuple[str, str | None]:
+    where, colon, name = reference.rpartition(":")
+    return (where, name) if colon and name.isidentifier() else (reference, None)
+
+
+def _existing(path: str, base: Path) -> Path:
+    file = (base / Path(path).expanduser()).resolve()
+    if not file.is_file():
+        others = [other.name for other in file.parent.glob(f"*{file.suffix}")]
+        fix = did_you_mean(file.name, others) if others else "Check the path."
+        raise UsageError(f"There is no file {path!r}. {fix}")
+    return file
+
+
+def _load_module(where: str, base: Path, root: str | None) -> tuple[ModuleType, Origin]:
+    try:
+        if where.endswith(".py"):
+            file = _existing(where, base)
+            return _import_file(file), Origin(file=file)
+        if not all(part.isidentifier() for part in where.split(".")):
+            raise UsageError(
+                f"{where!r} does not name a flow. Give path.py, path.py:name, module:name "
+                "or a FlowGram .json file."
+            )
+        folder = None if root is None else (base / root).resolve()
+        module = _import_module(where, folder)
+    except SystemExit:
+        raise UsageError(
+            f"{where} exits when it is imported. Put what it runs as a script under "
+            '`if __name__ == "__main__":`.'
+        ) from None
+    return module, Origin(module=where, root=folder if _is_own(module, folder) else None)
+
+
+def _is_own(module: ModuleType, folder: Path | None) -> bool:
+    file = getattr(module, "__file__", None)
+    return bool(folder and file and not is_library(file) and folder in Path(file).resolve().parents)
 
 
 def _is_flow(value: Any) -> bool:
@@ -159,11 +214,6 @@ def _import_module(name: str, folder: Path | None) -> ModuleType:
         ) from None
 
 
-def _is_library(module: Any) -> bool:
-    file = getattr(module, "__file__", None)
-    return file is None or any(map(Path(file).resolve().is_relative_to, _LIBRARIES))
-
-
 def _is_taken(name: str, root: Path) -> bool:
     if name in sys.stdlib_module_names or name == "__main__":
         return True
@@ -187,7 +237,7 @@ def _put_first(root: Path) -> None:
         module = sys.modules[name]
         if (
             name.startswith(("flowc", "__"))
-            or _is_library(module)
+            or is_library(getattr(module, "__file__", None))
             or Path(module.__file__ or "").resolve() == own[name].resolve()
         ):
             continue

@@ -90,6 +90,9 @@ class Store(ABC):
     def cancel_requested(self, run_id: str) -> bool:
         return False
 
+    def compact(self) -> None:  # noqa: B027
+        """Gives back the space of deleted runs."""
+
     def close(self) -> None:  # noqa: B027
         """Frees connections. The store opens them again if it is used."""
 

@@ -5,6 +5,7 @@ A run is a heading in `flowc_runs`, and batches of records in `flowc_log`, each 
 
 from __future__ import annotations
 
+import hashlib
 import json
 import threading
 import time
@@ -19,11 +20,13 @@ from flowc.errors import StoreError
 from flowc.ir.shape import Shape
 from flowc.kernel.progress import Record
 from flowc.state.codec import dumps
-from flowc.stores.base import RunInfo, Store
+from flowc.stores.base import Release, RunInfo, Store
 
 FORMAT = 1
 #: How long queued records wait for others to share their write, in seconds.
 BATCH_DELAY = 0.015
+#: How long a write waits for another program's, in seconds.
+BUSY_TIMEOUT = 5.0
 #: Runs a statement with `?` placeholders, and returns a cursor.
 Execute = Callable[..., Any]
 
@@ -54,10 +57,17 @@ class SqlStore(Store):
         self._lock = threading.RLock()
         self._writer = threading.Lock()  # held while a background write is on its way
         self._saved_shapes: set[str] = set()
+        self._behind = False  # the last write failed, and left its records queued
 
     @abstractmethod
     def _transaction(self, *, write: bool) -> AbstractContextManager[Execute]:
         """Commits on leaving, and turns the driver's errors into `StoreError`."""
+
+    @abstractmethod
+    def _try_claim(self, key: str) -> Release | None: ...
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
 
     def _prepare(self, execute: Execute, serial: str) -> None:
         """Creates the tables of a new store. `serial` declares an increasing primary key."""
@@ -67,6 +77,8 @@ class SqlStore(Store):
 
     def _check_format(self, execute: Execute) -> None:
         (version,) = execute("SELECT max(version) FROM flowc_format").fetchone()
+        if not isinstance(version, int):
+            raise self._damaged("it has no format version")
         if version != FORMAT:
             raise StoreError(
                 f"The store {self.name} has format {version}, from a newer flowc; this one reads "
@@ -90,6 +102,8 @@ class SqlStore(Store):
             )
 
     def info(self, run_id: str) -> RunInfo | None:
+        if not run_id.isprintable():  # no run has such an id, and a driver may refuse it
+            return None
         rows = self._read(f"SELECT {_COLUMNS} FROM flowc_runs WHERE run_id = ?", run_id)
         return self._info(rows[0]) if rows else None
 
@@ -123,6 +137,29 @@ class SqlStore(Store):
             execute("DELETE FROM flowc_log WHERE run_id = ?", (run_id,))
             execute("DELETE FROM flowc_runs WHERE run_id = ?", (run_id,))
 
+    def claim(self, key: str, wait: float = 0) -> Release | None:
+        deadline = time.monotonic() + wait
+        while (free := self._try_claim(key)) is None:
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(0.01)
+
+        def release() -> None:
+            if self._behind:  # stored later, they could land among the next holder's records
+                with self._lock:
+                    for queued in [item for item in self._queue.copy() if item[0] == key]:
+                        self._queue.remove(queued)
+            free()
+
+        return release
+
+    def close(self) -> None:
+        with self._lock:
+            try:
+                self.flush()
+            finally:
+                self._disconnect()
+
     def append(self, run_id: str, record: Record) -> None:
         self._queue.append((run_id, record))
         # A thread, as a timer would not fire while a node blocks the event loop.
@@ -140,7 +177,7 @@ class SqlStore(Store):
         records: list[Record] = []
         query = "SELECT checksum, records FROM flowc_log WHERE run_id = ? ORDER BY number"
         for checksum, text in self._read(query, run_id):
-            if zlib.crc32(text.encode()) != checksum:
+            if not isinstance(text, str) or zlib.crc32(text.encode()) != checksum:
                 raise self._damaged(f"a record of run {run_id!r} fails its checksum")
             records += self._parse(text)
         return records
@@ -171,18 +208,23 @@ class SqlStore(Store):
             batches: dict[str, list[Record]] = {}
             for run_id, record in queued:
                 batches.setdefault(run_id, []).append(record)
-            with self._transaction(write=True) as execute:
-                for run_id, records in batches.items():
-                    _write_batch(execute, run_id, records)
-                if info and shape and info.shape not in self._saved_shapes:
-                    execute(
-                        "INSERT INTO flowc_shapes VALUES (?, ?) ON CONFLICT DO NOTHING",
-                        (info.shape, dumps(shape)),
-                    )
-                yield execute
+            try:
+                with self._transaction(write=True) as execute:
+                    for run_id, records in batches.items():
+                        _write_batch(execute, run_id, records)
+                    if info and shape and info.shape not in self._saved_shapes:
+                        execute(
+                            "INSERT INTO flowc_shapes VALUES (?, ?) ON CONFLICT DO NOTHING",
+                            (info.shape, dumps(shape)),
+                        )
+                    yield execute
+            except StoreError:
+                self._behind = True
+                raise
+            self._behind = False
             for _ in queued:
                 self._queue.popleft()
-            if info:
+            if info and shape:
                 self._saved_shapes.add(info.shape)
 
     def _read(self, query: str, *parameters: Any) -> list[Any]:
@@ -203,6 +245,22 @@ class SqlStore(Store):
             f"The store {self.name} is damaged, or is not a flowc store: {cause}. "
             "Restore it from a backup, or use another. It was not changed."
         )
+
+    def _locked(self) -> StoreError:
+        return StoreError(
+            f"The store {self.name} is locked by another program. Close that program, "
+            "and try again. What the store held is whole."
+        )
+
+    def _unusable(self, cause: object, fix: str) -> StoreError:
+        return StoreError(
+            f"The store {self.name} cannot be read or written ({cause}). {fix}, "
+            "and try again. What it held is whole."
+        )
+
+
+def key_hash(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(errors="backslashreplace"), digest_size=16).digest()
 
 
 def _write_batch(execute: Execute, run_id: str, records: list[Record]) -> None:

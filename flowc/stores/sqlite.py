@@ -1,54 +1,58 @@
 """Runs in a SQLite file, with a write-ahead log and full sync.
 
-A claim is a file lock in `<file>.claims/`, which the system frees when its process dies.
+A claim is a locked file in `<file>.claims/`. The system frees the lock when its process dies, and
+whoever releases a claim removes its file.
 """
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sqlite3
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import lock_descriptor
 
-from flowc.errors import StoreError
 from flowc.stores.base import Release
-from flowc.stores.sql import Execute, SqlStore
+from flowc.stores.sql import BUSY_TIMEOUT, Execute, SqlStore, key_hash
 
-#: How long a write waits for another process's, in seconds.
-BUSY_TIMEOUT = 5.0
+_SETUP = "\nsetup"  # not a run's id, as those are printable
 
 
 class SqliteStore(SqlStore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
         super().__init__(str(self.path))
-        self._claims = self.path.with_name(f"{self.path.name}.claims")
+        self._claims = Path(f"{self.path}.claims")
         self._connection: sqlite3.Connection | None = None
 
-    def claim(self, key: str, wait: float = 0) -> Release | None:
-        path = (
-            self._claims / hashlib.blake2b(key.encode(errors="replace"), digest_size=16).hexdigest()
-        )
-        with self._explained():
-            self._make_folders()
-            lock = FileLock(path, mode=0o600, thread_local=False)
-            try:
-                lock.acquire(timeout=wait, poll_interval=0.01)
-            except Timeout:
-                return None
-        return lock.release
+    def compact(self) -> None:
+        with self._lock, self._transaction(write=False) as execute:
+            execute("VACUUM")
+            execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def close(self) -> None:
-        with self._lock:
-            self.flush()
-            if self._connection is not None:
-                self._connection.close()
-                self._connection = None
+    def _try_claim(self, key: str) -> Release | None:
+        path = self._claims / key_hash(key).hex()
+        with self._explained():
+            self._make_files()
+            while True:
+                with ExitStack() as held:
+                    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+                    held.callback(os.close, descriptor)
+                    if not lock_descriptor(descriptor, blocking=False):
+                        return None
+                    # The last holder may have removed the file after it was opened here.
+                    with suppress(FileNotFoundError):
+                        if os.path.samestat(os.fstat(descriptor), path.stat()):
+                            held.callback(_remove, path)
+                            return held.pop_all().close
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Execute]:
@@ -59,14 +63,17 @@ class SqliteStore(SqlStore):
                     connection.execute("BEGIN IMMEDIATE")
                 yield connection.execute
 
-    def _make_folders(self) -> None:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._claims.mkdir(mode=0o700, exist_ok=True)
+    def _make_files(self) -> None:
+        if not (self.path.is_file() and self._claims.is_dir()):
+            if self.path.is_dir():
+                raise self._unusable("it is a folder", "Give the path of a file")
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                self.path.touch(mode=0o600, exist_ok=False)  # SQLite's other files take this mode
+            self._claims.mkdir(mode=0o700, exist_ok=True)
 
     def _connect(self) -> sqlite3.Connection:
-        self._make_folders()
-        with suppress(FileExistsError):
-            self.path.touch(mode=0o600, exist_ok=False)  # SQLite gives its other files this mode
+        self._make_files()
         connection = sqlite3.connect(
             self.path, BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
         )
@@ -76,10 +83,15 @@ class SqliteStore(SqlStore):
         execute("PRAGMA wal_autocheckpoint = 128")  # pages, which keeps the log's file small
         if not execute("SELECT 1 FROM sqlite_master WHERE name = 'flowc_format'").fetchone():
             # Of two processes that change the journal mode at once, one fails without waiting.
-            with FileLock(self._claims / "setup", BUSY_TIMEOUT, mode=0o600), connection:
-                execute("PRAGMA journal_mode = WAL")
-                execute("BEGIN IMMEDIATE")
-                self._prepare(execute, "INTEGER PRIMARY KEY")
+            if (release := self.claim(_SETUP, BUSY_TIMEOUT)) is None:
+                raise self._locked()
+            try:
+                with connection:
+                    execute("PRAGMA journal_mode = WAL")
+                    execute("BEGIN IMMEDIATE")
+                    self._prepare(execute, "INTEGER PRIMARY KEY")
+            finally:
+                release()
         self._check_format(execute)
         return connection
 
@@ -88,16 +100,17 @@ class SqliteStore(SqlStore):
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            code = getattr(error, "sqlite_errorname", "")
-            if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
+            code = getattr(error, "sqlite_errorname", None)
+            if code is None and isinstance(error, sqlite3.OperationalError):
+                raise self._damaged("it holds bytes that are not text") from None
+            if (code or "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
                 raise self._damaged(error) from error
-            if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-                cause = "is locked by another program. Close that program"
-            else:
-                cause = (
-                    f"cannot be written ({error}). Check that the disk is not full "
-                    "and that the path is a file that you may write"
-                )
-            raise StoreError(
-                f"The store {self.name} {cause}, and try again. What it held is whole."
-            ) from error
+            if (code or "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+                raise self._locked() from error
+            fix = "Check that the disk is not full and that you may write the file"
+            raise self._unusable(error, fix) from error
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # Windows keeps a file that is open
+        path.unlink()
