@@ -128,7 +128,7 @@ class Scope:
     async def _unwind(self, place: int) -> NoReturn:
         """Raises `Paused` once the other branches have finished or paused too.
 
-        Any sooner, a TaskGroup would cancel their calls, or a `gather` hand the pause on as a value.
+        Any sooner, a TaskGroup would cancel their calls, or a `gather` pass the pause as a value.
         """
         self._parked.add(asyncio.current_task())
         if self._tasks or self.unawaited:

@@ -38,7 +38,7 @@ def codes(flow):
 
 
 def wired(edges, joins="", repeat=""):
-    """From "a>bc b?cd c*de": edges, a route, a route with many=True. "." is END; "!x" loops to x."""
+    """From "a>bc b?cd c*de": edges, a route, a route to many. "." is END; "!x" loops to x."""
     flow, exits = Flow("flow", State), {part[0]: part[1:] for part in edges.split()}
     for name, exit in exits.items():
         (flow.join if name in joins else flow.node)(name, noop, repeat=name in repeat)
