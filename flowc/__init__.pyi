@@ -2,6 +2,7 @@ from .actions.call import Call as Call
 from .actions.map import ItemError as ItemError
 from .actions.map import Map as Map
 from .actions.subflow import SubFlow as SubFlow
+from .approval import terminal_approval as terminal_approval
 from .builder import Flow as Flow
 from .codegen.source import StaleCode as StaleCode
 from .codegen.source import load_source as load_source

@@ -15,7 +15,7 @@ from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from flowc.errors import FlowError, ResumeError, UsageError
 from flowc.events import Event, Listener
 from flowc.ir.graph import FlowLike
-from flowc.kernel.progress import Progress, Record, status_record
+from flowc.kernel.progress import Progress, Record
 from flowc.kernel.result import FlowCheckpoint, FlowResult
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
@@ -23,7 +23,6 @@ from flowc.requests import Reply
 from flowc.runners.active import POLL, ActiveRun, events_of
 from flowc.runners.registry import Registry
 from flowc.stores import StoreLocation, open_store
-from flowc.stores.base import UNFINISHED
 from flowc.tools.executor import Executor
 from flowc.tools.functions import block_on
 
@@ -183,9 +182,7 @@ class Runner(ABC, Generic[S]):
                 await asyncio.sleep(POLL)
         try:
             info = await store.io(self._registry.info, run_id)
-            if info.status in UNFINISHED:
-                store.append(run_id, status_record(self.options.executor.clock.now(), "canceled"))
-                await store.io(self._registry.moved, info, "canceled")
+            await store.io(store.cancel_claimed, info, self.options.executor.clock.now())
         finally:
             release()
         return await self.get(run_id)
@@ -227,7 +224,7 @@ class Runner(ABC, Generic[S]):
         try:
             run, begun, refitting = await registry.restore(info, force=force)
             run.check(replies)
-            info = await store.io(registry.moved, info, "running")
+            info = await store.io(store.move, info, "running", run.session.clock.now())
         except BaseException:
             release()
             raise

@@ -121,14 +121,6 @@ class Registry:
             run.status = "canceled"
         return Restored(run, stored is not None, refitting)
 
-    def moved(self, info: RunInfo, status: str) -> RunInfo:
-        """Saves that a claimed run is running again, or canceled, which outdates its checkpoint."""
-        now = self.options.executor.clock.now()
-        info = dataclasses.replace(info, updated=now, pending=[], error=None)
-        info.status, info.revision = status, info.revision + 1  # type: ignore[assignment]
-        self.store.update(info)
-        return info
-
     def stopped(self, info: RunInfo, run: Run) -> None:
         """Saves how a run stopped, and its shape, now that any refitting has been stored."""
         info.status, info.updated, info.shape = run.status, run.session.clock.now(), self.digest
