@@ -115,6 +115,12 @@ class Context:
         """Streams a piece of a model's reply."""
         self._stream("token", text)
 
+    def call_checked(
+        self, tool: Tool[..., Any], args: Mapping[str, Any], check: Callable[[Any], T]
+    ) -> Coroutine[Any, Any, T]:
+        """For actions: `check(result)`. If its error fails the node, a resume calls again."""
+        return self._counted(self._call, tool, args, check)
+
     async def branch(self, key: str, work: Callable[[Context], Awaitable[Any]]) -> Any:
         """For actions: runs `work(ctx)` as an item with its own journal, unless it has finished.
 
@@ -163,13 +169,23 @@ class Context:
             ) from None
         return self.scope.next_id(f"{safe_key(name)}-{digest(stored)}")
 
-    async def _call(self, tool: Tool[..., Any], args: Mapping[str, Any]) -> Any:
+    async def _call(
+        self,
+        tool: Tool[..., Any],
+        args: Mapping[str, Any],
+        check: Callable[[Any], Any] | None = None,
+    ) -> Any:
         session = self.frame.session
         session.codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
         call = ToolCall(self._id(tool.name, args), session.run_id, tool, dict(args), ctx=self)
         work = partial(session.executor.execute, call, _InRun(self))
         marks = {"model": True} if tool.kind == "model" else {}
-        return await self.scope.call(call.id, work, **marks)
+        result = await self.scope.call(call.id, work, **marks)
+        try:
+            return check(result) if check else result
+        except Exception as error:
+            self.scope.noted(call.id, error)
+            raise
 
     async def _once(self, name: str, fn: Callable[[], Any]) -> Any:
         id, work = self.scope.next_id(f"{safe_key(name)}-once"), as_async(fn)

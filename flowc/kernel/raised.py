@@ -26,6 +26,7 @@ def dump_error(error: Exception, codec: Codec) -> Json:
     except Unstorable:
         stored_args = codec.encode([str(error)])
     return {
+        "name": type(error).__name__,
         "classes": [codec.classes.name(cls) for cls in lineage],
         "args": stored_args,
         "attributes": attributes,
@@ -34,18 +35,31 @@ def dump_error(error: Exception, codec: Codec) -> Json:
 
 
 def load_error(stored: Json, codec: Codec) -> Exception:
-    """An instance of the nearest class that can be rebuilt. Its own `__init__` does not run."""
-    args = codec.decode(stored["args"])
-    for name in stored["classes"]:
+    """An instance of the nearest class that can be rebuilt, with the same name and message."""
+    name, message = stored["name"], codec.decode(stored["message"])
+
+    def disguised(cls: type) -> type:
+        return type(name, (cls,), {"__str__": lambda _: message})
+
+    for class_name in stored["classes"]:
         with suppress(Exception):
-            cls = _exception_class(name, codec)
-            builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-            error: Exception = builtin.__new__(cls, *args)
-            builtin.__init__(error, *args)
-            vars(error).update({k: codec.decode(v) for k, v in stored["attributes"].items()})
-            str(error)  # it may need an attribute that was left out
-            return error
-    return Exception(codec.decode(stored["message"]))
+            cls = _exception_class(class_name, codec)
+            with suppress(Exception):  # its message may need an attribute that was left out
+                if (cls.__name__, str(error := _rebuilt(cls, stored, codec))) == (name, message):
+                    return error
+            return _rebuilt(disguised(cls), stored, codec)
+    error = disguised(Exception)(message)
+    return error
+
+
+def _rebuilt(cls: type, stored: Json, codec: Codec) -> Exception:
+    """The class's own `__init__` does not run: it may take anything."""
+    builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    args = codec.decode(stored["args"])
+    error: Exception = builtin.__new__(cls, *args)
+    builtin.__init__(error, *args)
+    vars(error).update({key: codec.decode(value) for key, value in stored["attributes"].items()})
+    return error
 
 
 def _exception_class(name: str, codec: Codec) -> type[Exception]:

@@ -72,7 +72,7 @@ class Scope:
         if "value" in entry:
             return codec.decode(entry["value"])
         if "error" in entry:
-            raise self._noted(id, load_error(entry["error"], codec))
+            raise self.noted(id, load_error(entry["error"], codec))
         place = self._started
         self._running += 1
         try:
@@ -81,7 +81,7 @@ class Scope:
             self._waiting[place] = pause.ids
         except Exception as error:
             journal.update(id, error=dump_error(error, codec))
-            raise self._noted(id, error) from error.__cause__
+            raise self.noted(id, error) from error.__cause__
         else:
             try:
                 journal.update(id, value=codec.encode(value), **marks)
@@ -149,7 +149,8 @@ class Scope:
                 deadline = loop.time() + grace
             await asyncio.sleep(_POLL)
 
-    def _noted(self, id: str, error: Exception) -> Exception:
+    def noted(self, id: str, error: Exception) -> Exception:
+        """Notes that a call led to this error, in case it goes on to fail the work."""
         self._errors[id.rpartition(":")[2]] = (error, self._started)
         return error
 

@@ -40,6 +40,7 @@ class ToolContext:
     id: str
     attempt: int
     deps: Any = None
+    streaming: bool = False
 
     @property
     def idempotency_key(self) -> str:

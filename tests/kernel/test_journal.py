@@ -1,6 +1,8 @@
 import asyncio
 import itertools
+import json
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pytest
@@ -281,3 +283,28 @@ async def test_the_port_decides_gates_and_calls_once_each(send):
     runner = runner_of(body, {"pause": True}, executor=Executor(approval=port))
     result = await answer(runner, await runner.run(), Answer("a"))
     assert (result.state.out, asked) == (["edited", "a"], ["node:flow.n0", "send"])
+
+
+@pytest.mark.parametrize(
+    ("fail", "base"),
+    [
+        (lambda: Order(amount=0), ValueError),
+        (lambda: Path("no such file").stat(), FileNotFoundError),
+        (lambda: {}["key"], KeyError),
+        (lambda: json.loads("{"), json.JSONDecodeError),
+        (lambda: b"\xff".decode(), UnicodeDecodeError),
+    ],
+)
+async def test_a_replayed_error_reads_as_the_real_one_did(fail, base):
+    seen = []
+
+    async def body(ctx):
+        try:
+            await ctx.call(fail)
+        except base as error:
+            seen.append(f"{type(error).__name__}: {error}")
+        return await ctx.ask("?")
+
+    runner = runner_of(body)
+    await answer(runner, await runner.run(), Answer("a"))
+    assert seen == seen[:1] * 2 != []

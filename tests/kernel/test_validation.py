@@ -153,7 +153,7 @@ def test_a_node_with_both_kinds_of_exit():
         (double, "bad-signature"),
         (Call(double), "bad-signature"),
         (Call(double, args={"value": 1, "valu": 1}), "bad-signature"),
-        (Call(double, args=dict), "bad-signature"),
+        (Call(double, args=lambda: {"value": 1}), "bad-signature"),
         (Call(tool(lambda *values: 1), args=dict), "bad-signature"),
         (Call(double, args=lambda s: {}, into="m"), "unknown-field"),
         (Map("item", double, into="items"), "unknown-field"),
