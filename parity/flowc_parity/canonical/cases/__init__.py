@@ -1,0 +1,27 @@
+"""The cases, in a module for each part of the rules."""
+
+from importlib import import_module
+
+from flowc_parity.canonical.script import Case
+
+GROUPS = [
+    "supersteps",
+    "state",
+    "merging",
+    "routes",
+    "joins",
+    "loops",
+    "failures",
+    "maps",
+    "gates",
+    "questions",
+    "tools",
+    "journal",
+]
+
+CASES: tuple[Case, ...] = tuple(
+    value
+    for group in GROUPS
+    for value in vars(import_module(f"{__name__}.{group}")).values()
+    if isinstance(value, Case)
+)
