@@ -1,0 +1,1 @@
+"""Language models, and the nodes that use them."""

@@ -1,0 +1,170 @@
+"""The one loop behind `generate`, `LLM` and `Agent`: ask, call tools, and ask again."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from flowc.errors import UsageError
+from flowc.kernel.context import Context
+from flowc.kernel.frame import all_of
+from flowc.models.output import output_of
+from flowc.models.protocol import Message, Model, ModelError, ModelReply, as_reply, as_text
+from flowc.models.toolbox import Toolbox
+from flowc.state.codec import plain
+
+T = TypeVar("T")
+#: A user's message as text, or whole messages.
+Prompt = str | Mapping[str, Any] | Sequence[Any]
+DEFAULT_OUTPUT_RETRIES = 2
+DEFAULT_MAX_TURNS = 10
+_SHOWN = 300  # characters of a refusal
+
+
+class GenerateOptions(TypedDict, total=False):
+    system: str | None
+    tools: Iterable[Any]
+    settings: Mapping[str, Any] | None
+    output_retries: int
+    max_turns: int
+
+
+@overload
+async def generate(
+    ctx: Context, model: Model, prompt: Prompt, **options: Unpack[GenerateOptions]
+) -> str: ...
+@overload
+async def generate(
+    ctx: Context, model: Model, prompt: Prompt, output: type[T], **options: Unpack[GenerateOptions]
+) -> T: ...
+@overload
+async def generate(
+    ctx: Context, model: Model, prompt: Prompt, output: Any, **options: Unpack[GenerateOptions]
+) -> Any: ...
+async def generate(
+    ctx: Context,
+    model: Model,
+    prompt: Prompt,
+    output: Any = str,
+    **options: Unpack[GenerateOptions],
+) -> Any:
+    """The model's answer, as text or as `output`: what `LLM` and `Agent` do, from a function."""
+    answer, _ = await Conversation(model, output, **options).run(as_messages(prompt), ctx)
+    return answer
+
+
+def as_messages(prompt: Prompt) -> list[Message]:
+    """Messages as plain data. Text by itself is a message from the user."""
+    given = prompt if isinstance(prompt, list | tuple) else [prompt]
+    messages = [{"role": "user", "content": m} if isinstance(m, str) else m for m in plain(given)]
+    for message in messages:
+        if not (isinstance(message, dict) and "role" in message):
+            raise UsageError(
+                f"A prompt is text, or messages such as {{'role': 'user', 'content': 'Hello'}}, "
+                f"and this one holds a {type(message).__name__} without a role."
+            )
+    return messages
+
+
+@dataclass
+class Conversation:
+    model: Model
+    output: Any = str
+    system: str | None = None
+    tools: Iterable[Any] = ()
+    settings: Mapping[str, Any] | None = None
+    output_retries: int = DEFAULT_OUTPUT_RETRIES
+    max_turns: int = DEFAULT_MAX_TURNS
+    #: Raises `ValueError` for an answer that has the right type and still cannot be used.
+    accept: Callable[[Any], object] | None = None
+
+    async def run(self, prompt: list[Message], ctx: Context) -> tuple[Any, list[Message]]:
+        """The answer, and the messages that led to it, without any that were invalid."""
+        if not prompt and not self.system:
+            raise UsageError("The model has nothing to read. Give a prompt, or some history.")
+        toolbox = await Toolbox.of(self.tools, ctx)
+        request = {
+            "tools": toolbox.descriptions,
+            "schema": output_of(self.output).schema,
+            "settings": {**(self.model.settings or {}), **(self.settings or {})},
+        }
+        request = {name: part for name, part in request.items() if part}
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        messages = system + prompt
+        start = len(messages)
+        for turn in range(1, self.max_turns + 1):
+            message, answer = await self._turn(messages, request, ctx)
+            messages.append(message)
+            if "tool_calls" not in message:
+                return answer, messages[start:]
+            if turn < self.max_turns:  # after the last turn, no model would read their results
+                messages += await all_of(toolbox.answer(c, ctx) for c in message["tool_calls"])
+        raise ModelError(
+            f"Model {self.model.name!r} still calls tools after {self.max_turns} turns. "
+            "Raise max_turns, and resume the run.",
+            "turn_limit",
+        )
+
+    async def _turn(
+        self, messages: list[Message], request: dict[str, Any], ctx: Context
+    ) -> tuple[Message, Any]:
+        """The model's next message and, unless that calls tools, its answer."""
+        corrections: list[Message] = []
+        earlier: ModelError | None = None
+
+        def read(result: Any) -> tuple[Message, Any]:
+            reply = self._usable(as_reply(result))
+            message = _as_message(reply, len(messages))
+            try:
+                return message, None if reply.tool_calls else self._answer(reply.text)
+            except ValueError as error:
+                advice = f"That reply is invalid: {error}\nAnswer again, and correct this."
+                corrections.extend([message, {"role": "user", "content": advice}])
+                # All the tries are in the chain, so that a resume makes them all afresh.
+                raise ModelError(
+                    f"Model {self.model.name!r} gave invalid output "
+                    f"({len(corrections) // 2} of {self.output_retries + 1} tries): {error}",
+                    "invalid_output",
+                ) from earlier
+
+        for _ in range(self.output_retries):
+            try:
+                return await self._ask(messages + corrections, request, read, ctx)
+            except ModelError as error:
+                if error.reason != "invalid_output":
+                    raise
+                earlier = error
+                ctx.progress(str(error))
+        return await self._ask(messages + corrections, request, read, ctx)
+
+    async def _ask(
+        self, messages: list[Message], request: Any, read: Callable[[Any], T], ctx: Context
+    ) -> T:
+        return await ctx.call_checked(self.model.as_tool(), {"messages": messages} | request, read)
+
+    def _answer(self, text: str) -> Any:
+        answer = output_of(self.output).read(text)
+        if self.accept:
+            self.accept(answer)
+        return answer
+
+    def _usable(self, reply: ModelReply) -> ModelReply:
+        subject = f"Model {self.model.name!r}"
+        if reply.finish == "refusal":
+            raise ModelError(f"{subject} refused. {reply.text[:_SHOWN]}".strip(), "refusal")
+        if reply.finish == "cut_off":
+            message = "Raise the limit in settings=, or ask for less."
+            raise ModelError(f"{subject} was cut off at its token limit. {message}", "cut_off")
+        if not reply.tool_calls and not reply.text.strip():
+            raise ModelError(f"{subject} gave an empty reply.", "empty")
+        return reply
+
+
+def _as_message(reply: ModelReply, position: int) -> Message:
+    message: Message = {"role": "assistant", "content": reply.text}
+    for index, call in enumerate(reply.tool_calls):
+        function = {"name": call.name, "arguments": as_text(call.arguments).strip() or "{}"}
+        id = call.id or f"call_{position}_{index}"
+        message.setdefault("tool_calls", []).append(
+            {"id": id, "type": "function", "function": function}
+        )
+    return message

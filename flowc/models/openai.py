@@ -1,0 +1,154 @@
+"""The adapter for any server that speaks OpenAI's chat completions."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from pydantic import SecretStr
+
+from flowc.errors import MissingExtra
+from flowc.models.chat_completions import ReplyReader, request_body
+from flowc.models.protocol import Model, ModelError, ModelReply, ModelRequest, OnToken
+from flowc.state import secrets
+
+#: A run fails, and can be resumed, rather than wait longer than this for a retry. In seconds.
+LONGEST_WAIT = 300.0
+_CONNECT_TIMEOUT = 10.0
+_SHOWN = 500  # characters of a server's error
+
+
+@dataclass(eq=False, kw_only=True)
+class OpenAIModel(Model):
+    """A model on OpenAI's API, or on a compatible server.
+
+    Without `base_url`, OPENAI_BASE_URL and OPENAI_API_KEY apply. With it, only `api_key` does, so
+    that a key never goes to a server that it was not meant for.
+    """
+
+    base_url: str | None = None
+    api_key: str | SecretStr | None = field(default=None, repr=False)
+    #: An `httpx2.AsyncClient`, which stays the caller's, or a function that makes one per loop.
+    http_client: Any = field(default=None, repr=False)
+    #: False for a server that cannot stream.
+    stream: bool = True
+    #: False for a server without `response_format`. The schema then goes into the prompt.
+    json_schema: bool = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.api_key, str):
+            self.api_key = SecretStr(self.api_key)
+        # Connections belong to one event loop, and each `run_sync` has its own.
+        self._clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[Any, None]]] = {}
+
+    async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
+        client = await self._client()
+        import openai
+
+        streams = self.stream and on_token is not None
+        body = request_body(self.name, request, stream=streams, json_schema=self.json_schema)
+        reader = ReplyReader(on_token)
+        try:
+            response = await client.post(
+                "/chat/completions",
+                body=body,
+                cast_to=object,
+                stream=streams,
+                stream_cls=openai.AsyncStream[object],
+            )
+            if not streams:
+                reader.read(response)
+            else:
+                async with response:
+                    async for chunk in response:
+                        reader.read(chunk)
+            return reader.reply()
+        except (openai.APIError, ValueError) as error:
+            # Not chained, as a server's own words may repeat the key.
+            raise self._failure(error, client) from None
+
+    async def _client(self) -> Any:
+        loop = asyncio.get_running_loop()
+        if loop not in self._clients:
+            client = await asyncio.to_thread(self._new_client)  # the import takes a while
+            holder = self._hold(client, loop)
+            await anext(holder)
+            if self._clients.setdefault(loop, (client, holder))[0] is not client:
+                await holder.aclose()
+        return self._clients[loop][0]
+
+    async def _hold(self, client: Any, loop: Any) -> AsyncGenerator[None, None]:
+        """A loop closes its generators as it ends, and so this client's connections."""
+        async with AsyncExitStack() as stack:
+            if self.http_client is None or callable(self.http_client):
+                stack.push_async_callback(client.close)
+            try:
+                yield
+            finally:
+                if self._clients.get(loop, [None])[0] is client:
+                    del self._clients[loop]
+
+    def _new_client(self) -> Any:
+        try:
+            import openai
+        except ImportError:
+            raise MissingExtra("OpenAIModel", "openai") from None
+        key = self.api_key.get_secret_value() if isinstance(self.api_key, SecretStr) else ""
+        base_url, headers = self.base_url, dict[str, Any]()
+        if base_url:
+            headers = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
+        else:
+            base_url = os.environ.get("OPENAI_BASE_URL", "").strip()
+            key = key or os.environ.get("OPENAI_API_KEY", "")
+        if not (key := key.strip()) and not base_url:
+            message = f"Model {self.name!r} has no key. Set OPENAI_API_KEY, or give api_key=."
+            raise ModelError(message, retryable=False)
+        if not (key.isascii() and key.isprintable()):
+            message = f"The key of model {self.name!r} has a character that no key has. Retype it."
+            raise ModelError(message, retryable=False)
+        if base_url and not base_url.lower().startswith(("http://", "https://")):
+            message = f"The base URL of model {self.name!r} must start with http:// or https://."
+            raise ModelError(message, retryable=False)
+        return openai.AsyncOpenAI(
+            base_url=base_url or "https://api.openai.com/v1",
+            api_key=key or "no-key-given",
+            default_headers=headers,
+            http_client=self.http_client() if callable(self.http_client) else self.http_client,
+            max_retries=0,  # retries and timeouts are the executor's
+            timeout=openai.Timeout(None, connect=_CONNECT_TIMEOUT),
+        )
+
+    def _failure(self, error: Exception, client: Any) -> ModelError:
+        key = SecretStr(client.api_key)
+        secrets.remember(key)
+        body, status = getattr(error, "body", None), getattr(error, "status_code", None)
+        said = body.get("message", body) if isinstance(body, Mapping) else body
+        detail = secrets.redact(str(said or str(error.__cause__ or "") or error))[:_SHOWN]
+        subject = f"Model {self.name!r} at {client.base_url.host}"
+        if status is None:
+            return ModelError(f"{subject} gave no complete reply: {detail}")
+        wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]
+        retryable = status in (408, 409, 429) or status >= 500
+        message = f"{subject} answered {status}: {detail}"
+        if status == 401 and self.base_url and not self.api_key:
+            message += " With base_url=, give api_key= too: OPENAI_API_KEY is not sent there."
+        if wait > LONGEST_WAIT:
+            message += f" It asks for a wait of {wait:.0f} s. Resume the run after that."
+        if wait > LONGEST_WAIT or getattr(error, "code", None) == "insufficient_quota":
+            retryable = False
+        return ModelError(message, status=status, retryable=retryable, retry_after=wait)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that a server asks to be left alone for, as a number or a date."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0.0

@@ -1,0 +1,87 @@
+"""The tools that a model may call: how they are shown to it, and how its calls are answered."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, Protocol, Self, runtime_checkable
+
+from pydantic_core import from_json
+
+from flowc.actions.map import ends_the_run
+from flowc.errors import InvalidArguments, StoreError, Unstorable, UsageError, did_you_mean
+from flowc.kernel.context import Context
+from flowc.models.protocol import Message, as_text
+from flowc.state import secrets
+from flowc.tools.tool import Tool
+
+_LONGEST_NAME = 64
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """Tools that are known only at run time, such as an MCP server's."""
+
+    @property
+    def name(self) -> str: ...
+
+    async def describe(self) -> list[dict[str, Any]]:
+        """Each tool's `name`, `description` and `parameters`."""
+
+    def tool(self, name: str) -> Tool[..., Any]: ...
+
+
+class Toolbox:
+    def __init__(self) -> None:
+        self.descriptions: list[dict[str, Any]] = []
+        self._tools: dict[str, Tool[..., Any]] = {}
+
+    @classmethod
+    async def of(cls, candidates: Iterable[Any], ctx: Context) -> Self:
+        box = cls()
+        for candidate in candidates:
+            if not isinstance(candidate, Toolset):
+                box.add(ctx.frame.session.executor.find(candidate))
+                continue
+            # Journaled, so that a server that changes during a pause cannot change the replay.
+            for listed in await ctx.once(f"tools.{candidate.name}", candidate.describe):
+                box.add(candidate.tool(listed["name"]), listed)
+        return box
+
+    def add(self, tool: Tool[..., Any], listed: dict[str, Any] | None = None) -> None:
+        name = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)[:_LONGEST_NAME]
+        if name in self._tools:
+            raise UsageError(
+                f"Two tools are called {name!r}. Give one another name=, or its server a prefix=."
+            )
+        self._tools[name] = tool
+        shown = listed or {"description": tool.description, "parameters": _schema(tool)}
+        self.descriptions.append(shown | {"name": name})
+
+    async def answer(self, call: dict[str, Any], ctx: Context) -> Message:
+        """The message with a call's result, or with its error for the model to deal with."""
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        try:
+            if name not in self._tools:
+                raise UsageError(f"There is no tool {name!r}. {did_you_mean(name, self._tools)}")
+            content = as_text(await ctx.call(self._tools[name], **_parsed(arguments)))
+        except Exception as error:
+            # A result that was not stored cannot replay, so a pause would make its call again.
+            if ends_the_run(error) or isinstance(error, Unstorable | StoreError):
+                raise
+            content = f"Error: {secrets.describe(error)}"
+        return {"role": "tool", "tool_call_id": call["id"], "content": content}
+
+
+@lru_cache(maxsize=1024)
+def _schema(tool: Tool[..., Any]) -> dict[str, Any]:
+    return tool.json_schema()
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        arguments = from_json(text)
+    except ValueError as error:
+        raise InvalidArguments(f"The arguments are not valid JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise InvalidArguments("The arguments must be a JSON object.")
+    return arguments
