@@ -8,7 +8,10 @@ import importlib.util
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -186,9 +189,19 @@ def _import_file(file: Path) -> ModuleType:
         parts.insert(0, root.name)
         root = root.parent
     _put_first(root)
-    if parts and all(part.isidentifier() for part in parts) and not _is_taken(parts[0], root):
-        return importlib.import_module(".".join(parts))
-    # No import statement can reach this file, so generated code will go through the flow.
+    if parts and "." not in file.stem and not _is_taken(parts[0], root):
+        module = importlib.import_module(".".join(parts))
+    else:
+        module = _import_under_alias(file)
+    # Cached bytecode knows its source's time to the second, and so could hide a quick next edit.
+    if time.time() - file.stat().st_mtime < 2:
+        with suppress(OSError):
+            os.remove(importlib.util.cache_from_source(str(file)))
+    return module
+
+
+def _import_under_alias(file: Path) -> ModuleType:
+    """No import statement can reach such a file, so generated code will go through the flow."""
     alias = f"flowc-{file.stem.replace('.', '-')}"
     if getattr(sys.modules.get(alias), "__file__", None) != str(file):
         spec: Any = importlib.util.spec_from_file_location(alias, file)
@@ -215,23 +228,30 @@ def _import_module(name: str, folder: Path | None) -> ModuleType:
 
 
 def _is_taken(name: str, root: Path) -> bool:
-    if name in sys.stdlib_module_names or name == "__main__":
+    if name == "__main__" or _would_hide_a_library(name, root):
         return True
     file = getattr(sys.modules.get(name), "__file__", None)
     return name in sys.modules and not (file and Path(file).resolve().is_relative_to(root))
 
 
+def _would_hide_a_library(name: str, root: Path) -> bool:
+    """A package that is also installed is taken to be that one's source, and does not count."""
+    if name in sys.stdlib_module_names:
+        return True
+    installed = PathFinder.find_spec(name, [str(folder) for folder in _LIBRARIES])
+    return installed is not None and not (root / name).is_dir()
+
+
 def _put_first(root: Path) -> None:
     """Makes the folder's modules the ones that import, in place of another project's namesakes."""
+    if root in _LIBRARIES:
+        return
     if str(root) in sys.path:
         sys.path.remove(str(root))
-    own = {path.stem: path for path in root.glob("*.py")} | {
-        p.parent.name: p for p in root.glob("*/__init__.py")
-    }
-    # A file named like a standard module must not hide that from the libraries.
-    sys.path.insert(
-        0 if own.keys().isdisjoint(sys.stdlib_module_names) else len(sys.path), str(root)
-    )
+    own = {path.stem: path for path in root.glob("*.py")}
+    own |= {path.parent.name: path for path in root.glob("*/__init__.py")}
+    hides = any(_would_hide_a_library(name, root) for name in own)
+    sys.path.insert(len(sys.path) if hides else 0, str(root))
     importlib.invalidate_caches()
     for name in own.keys() & sys.modules.keys():
         module = sys.modules[name]

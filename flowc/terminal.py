@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 import sys
+import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 from flowc.state.secrets import redact
@@ -13,9 +15,14 @@ from flowc.state.secrets import redact
 _HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def escaped(text: str) -> str:
+    """`text` with control characters escaped as JSON would escape them."""
+    return _HARMFUL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
 def harmless(text: str) -> str:
-    """`text` without secrets, and with control characters escaped as JSON would escape them."""
-    return _HARMFUL.sub(lambda found: f"\\u{ord(found[0]):04x}", redact(text))
+    """`text` without secrets or control characters."""
+    return escaped(redact(text))
 
 
 def one_line(text: object) -> str:
@@ -25,9 +32,33 @@ def one_line(text: object) -> str:
 
 def as_json(data: Any, indent: int | None = 2) -> str:
     """JSON data for people to read."""
-    return harmless(json.dumps(data, indent=indent, ensure_ascii=False))
+    return escaped(json.dumps(data, indent=indent, ensure_ascii=False))
 
 
 def say(text: str = "", end: str = "\n") -> None:
     """Writes to standard error, which leaves standard output to results."""
     print(harmless(text), end=end, file=sys.stderr, flush=True)
+
+
+def can_prompt() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def describe_request(request: Mapping[str, Any]) -> str:
+    """What a request asks, given its `to_dict()`. The payload is never cut short."""
+    where = request["path"] or request["node"]
+    if request["kind"] == "node":
+        title = f"Node {where} waits for approval."
+    elif request["kind"] == "tool":
+        title = f"Tool {request['tool']}{f', in {where},' if where else ''} waits for approval."
+    else:
+        title = f"Node {where} asks: {request['question']}"
+    title = harmless(title).replace("\n", "\n  ")
+    if (payload := request["payload"]) is None:
+        return title
+    shown = harmless(payload if isinstance(payload, str) else as_json(payload))
+    return f"{title}\n{textwrap.indent(shown, '  ')}"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from flowc.ir.shape import Shape
-from flowc.kernel.progress import Record
+from flowc.kernel.progress import Record, status_record
 from flowc.kernel.result import Status
 from flowc.tools.functions import as_async
 
@@ -69,7 +69,7 @@ class Store(ABC):
     def shape(self, digest: str) -> Shape: ...
 
     @abstractmethod
-    def delete(self, run_id: str) -> None: ...
+    def delete(self, *run_ids: str) -> None: ...
 
     @abstractmethod
     def claim(self, key: str, wait: float = 0) -> Release | None:
@@ -100,6 +100,20 @@ class Store(ABC):
         """Awaits a call that uses this store: in a thread, if it may wait for a disk or a lock."""
         result: T = await as_async(call)(*args) if self.durable else call(*args)
         return result
+
+    def move(self, info: RunInfo, status: Status, now: float) -> RunInfo:
+        """Saves that a claimed run is running again, or canceled, which outdates its checkpoint."""
+        info = replace(info, status=status, updated=now, pending=[], error=None)
+        info.revision += 1
+        self.update(info)
+        return info
+
+    def cancel_claimed(self, info: RunInfo, now: float) -> RunInfo:
+        """Cancels a run that no process is advancing, unless it has ended."""
+        if info.status not in UNFINISHED:
+            return info
+        self.append(info.run_id, status_record(now, "canceled"))
+        return self.move(info, "canceled", now)
 
     def status(self, info: RunInfo) -> Status:
         """The heading's status, or `crashed` if it says running and no process holds the run."""

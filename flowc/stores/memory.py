@@ -53,9 +53,10 @@ class MemoryStore(Store):
     def shape(self, digest: str) -> Shape:
         return self._shapes[digest]
 
-    def delete(self, run_id: str) -> None:
-        if (info := self._runs.pop(run_id, None)) and info.thread is not None:
-            del self._threads[info.thread][run_id]
+    def delete(self, *run_ids: str) -> None:
+        for run_id in run_ids:
+            if (info := self._runs.pop(run_id, None)) and info.thread is not None:
+                del self._threads[info.thread][run_id]
 
     def claim(self, key: str, wait: float = 0) -> Release | None:
         token = object()

@@ -132,10 +132,11 @@ class SqlStore(Store):
         rows = self._read("SELECT shape FROM flowc_shapes WHERE digest = ?", digest)
         return dict(self._parse(rows[0][0] if rows else ""))
 
-    def delete(self, run_id: str) -> None:
+    def delete(self, *run_ids: str) -> None:
         with self._writing() as execute:
-            execute("DELETE FROM flowc_log WHERE run_id = ?", (run_id,))
-            execute("DELETE FROM flowc_runs WHERE run_id = ?", (run_id,))
+            for run_id in run_ids:
+                execute("DELETE FROM flowc_log WHERE run_id = ?", (run_id,))
+                execute("DELETE FROM flowc_runs WHERE run_id = ?", (run_id,))
 
     def claim(self, key: str, wait: float = 0) -> Release | None:
         deadline = time.monotonic() + wait
