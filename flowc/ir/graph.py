@@ -58,6 +58,10 @@ class Action(ABC):
         """Its mistakes as a node's own action, for one that can also be a worker or a tool."""
         return self.mistakes(schema)
 
+    def outline(self) -> str:
+        """What a stored run depends on, for the flow's shape."""
+        return type(self).__name__
+
     def children(self) -> Sequence[FlowGraph]:
         """The flows that this action runs. A change in their shape is a change in the parent's."""
         return ()

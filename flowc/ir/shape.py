@@ -35,7 +35,7 @@ def _describe(node: Node) -> str:
         return ", ".join(sorted("END" if name == END else name for name in targets))  # type: ignore[attr-defined]
 
     parts = [
-        type(node.action).__name__ if isinstance(node.action, Action) else "",
+        node.action.outline() if isinstance(node.action, Action) else "",
         "join" if node.join else "",
         "gate" if node.pause else "",
         f"to {names(node.to)}" if node.to else "",
