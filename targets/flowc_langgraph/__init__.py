@@ -1,0 +1,7 @@
+"""The LangGraph target. Only the run-time, from `flowc_langgraph.steps` on, imports LangGraph."""
+
+from flowc_langgraph.generator import LangGraphTarget
+
+target = LangGraphTarget()
+
+__all__ = ["target"]

@@ -1,0 +1,59 @@
+"""A run's pending requests as one `interrupt()`, and its replies from `Command(resume=...)`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from langgraph.types import interrupt
+from pydantic import PlainValidator, WithJsonSchema
+
+from flowc.errors import ResumeError
+from flowc.kernel.run import Run
+from flowc.requests import Reply, reply_from_dict
+from flowc.state.codec import dumps
+
+
+class _Refused(Exception):
+    """Carries a `ResumeError` past pydantic, which would quote the reply in its own error."""
+
+
+def ask(run: Run) -> dict[str, Reply]:
+    """Interrupts the graph or, once resumed, returns replies that fit. Raises `ResumeError`."""
+    requests = run.pending
+    shown: dict[str, Any] = {"run_id": run.id, "requests": [r.to_dict() for r in requests]}
+    if rejected := run.session.rejected:
+        shown["rejected"] = rejected
+    ids = [request.id for request in requests]
+
+    def checked(given: Any) -> dict[str, Reply]:
+        try:
+            replies = _replies(given, ids)
+            run.check(replies)
+        except ResumeError as error:
+            raise _Refused(error) from None
+        return replies
+
+    # LangGraph replays an answer for good, unless its schema has refused it.
+    form = {"type": "object", "properties": {id: {"type": "object"} for id in ids}}
+    schema: Any = Annotated[Any, PlainValidator(checked), WithJsonSchema(form)]
+    try:
+        replies: dict[str, Reply] = interrupt(_storable(shown), response_schema=schema)
+    except _Refused as refused:
+        raise refused.args[0] from None
+    return replies
+
+
+def _replies(given: Any, ids: list[str]) -> dict[str, Reply]:
+    if isinstance(given, Mapping) and not given.keys() & {"approve", "value"}:
+        return {id: reply_from_dict(reply) for id, reply in given.items()}
+    reply = reply_from_dict(given)
+    if len(ids) != 1:
+        raise ResumeError(f"Several requests are pending. Give each reply by its id: {ids}.")
+    return {ids[0]: reply}
+
+
+def _storable(data: Any) -> Any:
+    """JSON data with text for integers over 64 bits, which LangGraph's serializer refuses."""
+    return json.loads(dumps(data), parse_int=lambda s: int(s) if abs(int(s)) < 2**63 else s)

@@ -1,0 +1,80 @@
+"""Writes `graph.py` and `langgraph.json`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Unpack
+
+from flowc.codegen.layout import Expression, quoted
+from flowc.ir.graph import END, FlowGraph
+from flowc.targets import Project, Source, Target
+from flowc_langgraph.layout import Layout
+
+if TYPE_CHECKING:
+    from flowc.runners.base import Runner, RunnerOptions
+    from flowc.stores.base import Store
+
+_ENTRY = "graph.py"
+
+
+class LangGraphTarget(Target):
+    name = engine = extra = "langgraph"
+
+    def entry(self, graph: FlowGraph) -> str:
+        return _ENTRY
+
+    def generate(self, source: Source) -> Project:
+        layout = Layout(source.graph)
+        work = {layout.begin: "steps.begin"}
+        work |= {alias: f"steps.node({quoted(name)})" for name, alias in layout.names.items()}
+        work |= {layout.merge: "steps.merge", layout.pause: "steps.pause"}
+        calls = {
+            name: _add_node(name, work[name], destinations)
+            for name, destinations in layout.destinations().items()
+        }
+        name = Expression(f"name={quoted(source.graph.name)}")
+        parts = [Expression("builder"), Expression("checkpointer"), name]
+        code = source.render(
+            __package__,
+            "graph.py.jinja",
+            layout=layout,
+            calls=calls,
+            compile=Expression("return steps.compile(", parts, ")").text(4),
+        )
+        config = {"dependencies": ["."], "graphs": {source.graph.name: f"./{_ENTRY}:graph"}}
+        notes = [
+            f"LangGraph reserves the name {name!r}, so that node is {alias!r} there."
+            for name, alias in layout.names.items()
+            if alias != name
+        ]
+        return Project({_ENTRY: code, "langgraph.json": json.dumps(config, indent=2) + "\n"}, notes)
+
+    def runner(self, module: ModuleType, **options: Unpack[RunnerOptions]) -> Runner[Any]:
+        from flowc_langgraph.runner import LangGraphRunner
+
+        return LangGraphRunner(module, **options)
+
+    async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:
+        from flowc_langgraph.savers import saver_for
+
+        saver = saver_for(store)
+        try:
+            for _, run_id in runs:
+                await saver.adelete_thread(run_id)
+        finally:
+            saver.close()
+
+
+def _add_node(name: str, work: str, destinations: Mapping[str, str | None]) -> str:
+    def code(target: str) -> str:
+        return "END" if target == END else quoted(target)
+
+    if any(destinations.values()):
+        entries = [f"{code(to)}: {quoted(label or to)}" for to, label in destinations.items()]
+        leads = Expression("{", [Expression(entry) for entry in entries], "}")
+    else:
+        leads = Expression("(", [Expression(code(to)) for to in destinations], ")")
+    parts = [Expression(quoted(name)), Expression(work), leads.prefixed("destinations=")]
+    return Expression("builder.add_node(", parts, ")").text(4)

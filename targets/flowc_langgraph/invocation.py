@@ -1,0 +1,258 @@
+"""One call of the graph: the live `Run` that its nodes share, and what each kind of node does.
+
+The run is rebuilt from the checkpoint by the first node to need it. After that a step costs the
+same however large the state is.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import CONF
+from langgraph.runtime import get_runtime
+from langgraph.types import Command, Overwrite
+
+from flowc.errors import FlowError, ResumeError
+from flowc.events import Event
+from flowc.kernel.outcome import HALTS, Halt, Outcome
+from flowc.kernel.progress import Record
+from flowc.kernel.refit import refit
+from flowc.kernel.run import Run
+from flowc.kernel.session import Options
+from flowc.requests import Paused, Reply
+from flowc.state.schema import Values
+from flowc_langgraph.asking import ask
+from flowc_langgraph.blocking import SharedLoop
+from flowc_langgraph.history import Batch, History, changed_flow
+from flowc_langgraph.recorder import LOG, Pending, Recorder
+from flowc_langgraph.shown import Shown
+
+if TYPE_CHECKING:
+    from flowc_langgraph.steps import Steps
+
+#: Keys of `configurable`: the runner's `Handover`, and whether to resume under a changed flow.
+HANDOVER, FORCE = "flowc_handover", "force"
+#: The LangGraph nodes that run next.
+Goto = Sequence[str]
+
+
+@dataclass
+class Handover:
+    """A run that the runner has begun or restored, for the graph to carry on."""
+
+    run: Run
+    replies: Mapping[str, Reply]
+    resuming: bool
+    taken_by: Invocation | None = None
+
+
+class Invocation:
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._graph, self._layout = steps, steps.graph, steps.layout
+        #: What the log channel holds.
+        self.batches: Callable[[], list[Batch]] = list
+        self.run: Run = None  # type: ignore[assignment]
+        self.recorder: Recorder | None = None
+        #: Set under `graph.invoke`.
+        self.loop: SharedLoop | None = None
+        self._shown = Shown(steps)
+        self._handover: Handover | None = None
+        self._waking = asyncio.Lock()
+        self._replaces_log = self._started = self._stepped_early = False
+        #: The superstep whose gates are open, and how its nodes have ended so far.
+        self._ready: list[str] = []
+        self._outcomes: dict[str, Outcome | None] = {}
+        self._halt: Halt | None = None
+
+    def __repr__(self) -> str:
+        return f"<flow {self._graph.name}>"
+
+    def values(self) -> Values:
+        """The state as ordinary values."""
+        return self._shown.values(self.run, self.batches())
+
+    async def step(
+        self, work: Callable[[], Awaitable[Goto]], config: RunnableConfig
+    ) -> Command[str]:
+        """Does one LangGraph node's work, and sees that its records are stored however it ends."""
+        if self.run is None and self.recorder is None:
+            self.recorder = Recorder.of(config, blocking=self.loop is not None)
+        if (recorder := self.recorder) is None:
+            goto = await _unless_cancelled(work)
+            return Command(update=self._shown.update(), goto=goto)
+        recorder.enter(config)
+        try:
+            goto = await _unless_cancelled(work)
+        except BaseException:
+            await recorder.save()
+            raise
+        finally:
+            await recorder.leave()
+        batch, replaces, self._replaces_log = recorder.take(), self._replaces_log, False
+        log = {LOG: Overwrite([batch]) if replaces else batch}
+        return Command(update=self._shown.update() | log, goto=goto)
+
+    # The four kinds of node
+
+    async def begin(self, input: Any, config: RunnableConfig) -> Goto:
+        history = History.of(self.batches())
+        kept = history.carried_over(self._graph)
+        run = self._take_over(config) or Run.begin(
+            self._graph, self._options(), input, None, kept.remembered(self._graph)
+        )
+        if self.recorder:
+            self.recorder.start(history.size)
+        self._attach(run)
+        first = []
+        if self._handover is None or not self._handover.resuming:
+            first = [run.first_record(), self._steps.shape_record]
+            self._replaces_log = bool(history.size)
+        if self._handover is None:
+            self._shown.note(first[0])
+        if self.recorder:
+            for record in [kept.record(), *first] if self._replaces_log else first:
+                self.recorder.add(record)
+        await self._start()
+        return await self._advance()
+
+    async def visit(self, name: str, config: RunnableConfig) -> Goto:
+        if not self._started:
+            await self._wake(config)
+        # What LangGraph scheduled is out of date if the last step was stored only as a record.
+        if name in self._outcomes and not self._stepped_early:
+            alone = len(self._ready) == 1
+            self._outcomes[name] = await self.run.frame.visit(name, alone=alone)
+            if alone:
+                return await self._advance()
+        if self._layout.merge in self._layout.nodes:
+            return [self._layout.merge]
+        return await self._advance()
+
+    async def merge(self, config: RunnableConfig) -> Goto:
+        if not self._started:
+            await self._wake(config)
+        return await self._advance()
+
+    async def pause(self, config: RunnableConfig) -> Goto:
+        if self._started:
+            ask(self.run)  # which interrupts
+        await self._wake(config, asking=True)
+        return await self._advance()
+
+    # Supersteps
+
+    async def _advance(self) -> Goto:
+        """Merges what has finished, until there are nodes to run or the run stops."""
+        frame, outcomes = self.run.frame, self._outcomes
+        self._stepped_early = False
+        try:
+            if halt := self._halt:
+                self._halt = None
+                raise halt
+            while frame.position.pending:
+                if not self._ready:
+                    await self._open()
+                if due := [name for name, outcome in outcomes.items() if outcome is None]:
+                    return [self._layout.names[name] for name in due]
+                frame.commit(list(filter(None, outcomes.values())))
+                self._ready = []
+                outcomes.clear()
+        except HALTS as stop:
+            self.run.end(stop)
+            if isinstance(stop, FlowError):
+                raise
+            return [self._layout.pause] if isinstance(stop, Paused) else []
+        self.run.end()
+        return []
+
+    async def _open(self) -> None:
+        frame = self.run.frame
+        ready = frame.ready()
+        await frame.open(ready)
+        self._ready, journaled = ready, frame.session.journal.scopes
+        for name in ready:
+            self._outcomes[name] = frame.recall(name) if journaled else None
+
+    async def _start(self, replies: Mapping[str, Reply] | None = None) -> None:
+        """Starts the run and opens its superstep. A halt is kept for the node that advances."""
+        try:
+            self.run.start(self._handover.replies if self._handover else replies)
+            if self.run.frame.position.pending:
+                await self._open()
+        except HALTS as halt:
+            self._halt = halt
+        self._started = True
+
+    # Beginning and resuming
+
+    async def _wake(self, config: RunnableConfig, *, asking: bool = False) -> None:
+        async with self._waking:
+            if self._started:
+                return
+            pending = await self.recorder.pending() if self.recorder else Pending([], set())
+            history = History.of([*self.batches(), *pending.batches])
+            if self.recorder is None or not history.progress.run_id:
+                raise ResumeError("This thread has no run to resume. Invoke it with an input.")
+            self._stepped_early = pending.has_step()
+            handed = self._take_over(config)
+            if asking and not handed and pending.finished_tasks:
+                raise ResumeError("This pause has already been answered. Resume the latest one.")
+            run, refitting = (handed, []) if handed else self._restore(history, config)
+            replies = ask(run) if asking and not handed and not pending.batches else {}
+            self.recorder.start(history.size, pending.batches)
+            self._attach(run)
+            for record in refitting:
+                run.session.record(record)
+            await self._start(replies)
+
+    def _restore(self, history: History, config: RunnableConfig) -> tuple[Run, list[Record]]:
+        past, shape = history.progress, self._steps.shape
+        refitting: list[Record] = []
+        if history.shape != shape:
+            if config[CONF].get(FORCE) is not True:
+                raise changed_flow(past.run_id, history.shape, shape)
+            for record in (refitting := refit(self._graph, past, history.shape)):
+                past.apply(record)
+            refitting.append(self._steps.shape_record)
+        return Run.restore(self._graph, self._options(), past), refitting
+
+    def _take_over(self, config: RunnableConfig) -> Run | None:
+        handover: Handover | None = config[CONF].get(HANDOVER)
+        if handover is None or handover.taken_by:  # a graph inside a node inherits the config
+            return None
+        self._handover, handover.taken_by = handover, self
+        return handover.run
+
+    def _options(self) -> Options:
+        options, context = self._steps.options, get_runtime().context
+        return options if context is None else dataclasses.replace(options, deps=context)
+
+    def _attach(self, run: Run) -> None:
+        self.run, session = run, run.session
+        if self.recorder:
+            session.sinks.append(self.recorder.add)
+        if self._handover:
+            return
+        session.sinks.append(self._shown.note)
+        write = get_runtime().stream_writer
+        # Unless "custom" is streamed, the writer is an empty function with nothing to write to.
+        if not inspect.isfunction(write) or write.__closure__:
+
+            def stream(event: Event) -> None:
+                if event.type in ("token", "progress"):
+                    write(event.to_dict())
+
+            session.listeners.append(stream)
+
+
+async def _unless_cancelled(work: Callable[[], Awaitable[Goto]]) -> Goto:
+    goto = await work()
+    if (task := asyncio.current_task()) and task.cancelling():  # user code swallowed it
+        raise asyncio.CancelledError
+    return goto

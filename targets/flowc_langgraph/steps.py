@@ -1,0 +1,128 @@
+"""`Steps`: what generated code builds its `StateGraph` from."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.channels import EphemeralValue
+from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Checkpointer, Command
+from typing_extensions import TypedDict
+
+from flowc.codegen.source import StaleCode
+from flowc.ir.graph import FlowGraph
+from flowc.ir.shape import Shape, shape_of
+from flowc.kernel.progress import Record
+from flowc.kernel.session import Options
+from flowc_langgraph.blocking import SharedLoop
+from flowc_langgraph.channels import Current, Log, View
+from flowc_langgraph.invocation import Goto, Invocation
+from flowc_langgraph.layout import RESERVED, Layout
+from flowc_langgraph.recorder import LOG
+from flowc_langgraph.shown import WHOLE
+
+#: LangGraph writes the whole input to `__root__`. To fields, it would drop unknown keys.
+_INPUT, _CURRENT = "__root__", "flowc:invocation"
+_Work = Callable[[Invocation, Any, RunnableConfig], Awaitable[Goto]]
+_making_loop = threading.Lock()
+
+
+class Step(Runnable[Mapping[str, Any], Command[str]]):
+    """A LangGraph node that works under both `invoke` and `ainvoke`."""
+
+    def __init__(self, name: str, work: _Work) -> None:
+        self.name, self._work = name, work
+
+    async def ainvoke(
+        self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Command[str]:
+        assert config is not None
+        invocation: Invocation = input[_CURRENT]
+        work = partial(self._work, invocation, input.get(_INPUT), config)
+        return await invocation.step(work, config)
+
+    def invoke(
+        self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Command[str]:
+        invocation: Invocation = input[_CURRENT]
+        with _making_loop:
+            loop = invocation.loop = invocation.loop or SharedLoop()
+        try:
+            command = loop.run(self.ainvoke(input, config))
+        except BaseException:
+            loop.close()
+            raise
+        if not command.goto:
+            loop.close()
+        return command
+
+
+class Steps:
+    """A flow's schemas and nodes. `options` are those of a runner, without `store`."""
+
+    def __init__(self, graph: FlowGraph, **options: Any) -> None:
+        self.graph, self.layout = graph, Layout(graph)
+        self.options = Options(**{k: v for k, v in options.items() if v is not None})
+        types = {name: field.annotation for name, field in graph.schema.fields.items()}
+        self.shown_whole = not types or not RESERVED.isdisjoint(types)
+
+        self.input: Any = Annotated[graph.state, EphemeralValue]
+        current = Annotated[Any, Current(partial(Invocation, self))]
+        self.state = _schema("Step", {_CURRENT: current, _INPUT: self.input})
+        self.output = _schema(
+            graph.state.__name__,
+            {
+                name: Annotated[t, View(t, name)]
+                for name, t in types.items()
+                if name not in RESERVED
+            },
+        )
+
+        layout = self.layout
+        self.begin = Step(layout.begin, Invocation.begin)
+        self.merge = Step(layout.merge, lambda now, _, config: now.merge(config))
+        self.pause = Step(layout.pause, lambda now, _, config: now.pause(config))
+
+    def node(self, name: str) -> Step:
+        """Runs the flow's node of that name, with its retries, timeout and route."""
+        return Step(name, lambda now, _, config: now.visit(name, config))
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.graph)
+
+    @property
+    def shape_record(self) -> Record:
+        return {"type": "shape", "shape": self.shape}
+
+    def compile(
+        self, builder: StateGraph[Any], checkpointer: Checkpointer, *, name: str
+    ) -> CompiledStateGraph[Any]:
+        if missing := self.layout.nodes - builder.nodes.keys():
+            raise StaleCode(
+                f"Flow {self.graph.name!r} has changed, and now needs the node {min(missing)!r}. "
+                "Run `flowc compile` again."
+            )
+        builder.channels[LOG] = Log()
+        if self.shown_whole:
+            builder.channels[WHOLE] = View(self.graph.state, None)
+        graph = builder.compile(checkpointer, name=name)
+        shown = WHOLE if self.shown_whole else list(self.graph.schema.fields)
+        graph.output_channels = graph.stream_channels = shown
+        # The kernel holds the run to `max_steps` and `concurrency`, so LangGraph's limits go.
+        graph.config = {"recursion_limit": sys.maxsize}
+        if self.layout.merge in builder.nodes:
+            graph.config["max_concurrency"] = 2 * len(builder.nodes)  # with each one's writes
+        if checkpointer:
+            graph.config["configurable"] = {"__pregel_durability": "sync"}
+        return graph
+
+
+def _schema(name: str, fields: dict[str, Any]) -> Any:
+    return TypedDict(name, fields)  # type: ignore[operator]
