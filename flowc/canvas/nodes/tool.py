@@ -1,0 +1,47 @@
+"""The tool node: a call of a registered flowc tool."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from flowc.canvas.nodes.base import Step, Values, first, needed
+from flowc.canvas.schemas import from_editor, parse_json
+from flowc.canvas.scope import Scope
+from flowc.canvas.settings import NodeError, Settings
+from flowc.canvas.values import as_text
+from flowc.errors import did_you_mean
+from flowc.kernel.context import Context
+from flowc.state.codec import plain
+from flowc.tools.tool import Tool, as_tool
+
+
+@dataclass(frozen=True)
+class CallTool(Step):
+    needs = (("toolName",),)
+
+    async def work(self, inputs: Values, scope: Scope, ctx: Context) -> Values:
+        name = as_text(needed(inputs, self.needs[0]))
+        tools = ctx.frame.session.executor.tools | _registered(self.settings)
+        if name not in tools:
+            fix = did_you_mean(name, tools) if tools else "Register it in Settings(tools=[...])."
+            raise NodeError(f"There is no tool {name!r}. {fix}")
+        args = from_editor(first(inputs, ["argumentsJson"]), {"type": "object"})
+        if args is None:
+            args = {k: v for k, v in inputs.items() if k not in ("toolName", "argumentsJson")}
+        if not isinstance(args, dict):
+            raise NodeError("argumentsJson must be a JSON object of the tool's arguments.")
+        data = result = plain(await ctx.call(tools[name], **copy.deepcopy(args)))
+        if isinstance(result, str):
+            with suppress(ValueError):
+                data = parse_json(result)
+        fields = {"data": data, **data} if isinstance(data, dict) else {}
+        return {"result": result, **fields, "toolName": name, "rawOutput": as_text(result)}
+
+
+@lru_cache(maxsize=64)
+def _registered(settings: Settings) -> dict[str, Tool[..., Any]]:
+    return {tool.name: tool for tool in map(as_tool, settings.tools)}
