@@ -1,0 +1,204 @@
+"""A run while one ADK invocation advances it, and the events that store its progress."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+from google.adk import Context, Event
+from google.adk.events import EventActions
+
+from flowc import events
+from flowc.errors import ApprovalDenied, FlowError
+from flowc.kernel.outcome import HALTS, Halt, Outcome
+from flowc.kernel.progress import Record
+from flowc.kernel.run import Run
+from flowc.requests import Reply
+from flowc.state.codec import dumps, plain
+from flowc_adk.runtime import history, messages
+from flowc_adk.runtime.wiring import NEXT, Wiring, miswired
+
+T = TypeVar("T")
+#: How long finished work waits for more, to be stored in one event, in seconds.
+_GATHER = 0.02
+_PLACE = "flowc_invocation"
+
+
+class Invocation:
+    """It lives in ADK's invocation context, so a step costs the same however large the run is."""
+
+    wiring: Wiring
+
+    def __init__(self, run: Run, replies: Mapping[str, Reply] | None = None) -> None:
+        self.run, self.frame, self.replies = run, run.frame, replies
+        #: What goes in the first event, if ADK's invocation is a new one.
+        self.heading: dict[str, str] = {}
+        #: Under a flowc runner, which raises a failure itself. ADK would log it twice.
+        self.quiet = False
+        #: False if the session dies with the process, so nothing is gained by storing early.
+        self.durable = True
+        #: Why replies were refused, by request id.
+        self.refusals: dict[str, str] = {}
+        #: The routes of nodes that had finished before this resume, by their paths.
+        self.finished: dict[str, Any] = {}
+        #: Of the siblings in this superstep.
+        self.outcomes: dict[str, Outcome] = {}
+        #: An error that is no node's failure, for the flowc runner to raise.
+        self.fault: Exception | None = None
+        self.canceled = False
+        self._denial: Halt | None = None
+        self._opened: tuple[int, list[str], frozenset[str]] = (-1, [], frozenset())
+        self._records: list[Record] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = False
+        self._working: set[asyncio.Task[Any]] = set()
+        self._watches: dict[str, _Watch] = {}
+
+    @staticmethod
+    def of(ctx: Context) -> Invocation:
+        """The one that the nearest enclosing workflow's start node has entered."""
+        entered, path = ctx.custom_metadata.get(_PLACE, {}), ctx.node_path
+        while path and path not in entered:
+            path = path.rpartition("/")[0]
+        if not path:
+            raise miswired("no start node has run")
+        return entered[path]  # type: ignore[no-any-return]
+
+    def enter(self, ctx: Context, wiring: Wiring) -> None:
+        """Starts the run, in the context of the workflow."""
+        ctx.custom_metadata.setdefault(_PLACE, {})[ctx.node_path] = self
+        self.wiring = wiring
+        if self.run.status == "done":  # ADK only replays it
+            return
+        self.run.session.sinks.append(self.note)
+        try:
+            self.run.start(self.replies)
+        except HALTS as denial:
+            self._denial = denial
+        # No node runs before the replies that let it run are stored.
+        self._due = self.replies is not None
+
+    def note(self, record: Record) -> None:
+        self._records.append(record)
+        if self._timer is None and self.durable:
+            self._timer = asyncio.get_running_loop().call_later(_GATHER, self._fall_due)
+
+    def stream(self, event: events.Event) -> None:
+        """A listener that hands tokens and progress to the ADK node that they come from."""
+        if event.type in ("token", "progress") and (
+            watch := self._watches.get(re.split(r"[/\[]", event.path, maxsplit=1)[0])
+        ):
+            watch.streamed.append(event)
+            watch.wake()
+
+    async def open(self, name: str | None = None) -> list[str]:
+        """The ready nodes, of which `name` must be one, once approved. Raises a `Halt`."""
+        if self._denial:
+            raise self._denial
+        if self._opened[0] != self.frame.position.steps:
+            ready = self.frame.ready()
+            await self.frame.open(ready)
+            self._opened = (self.frame.position.steps, ready, frozenset(ready))
+        if name is not None and name not in self._opened[2]:
+            raise miswired(f"an edge leads to {name} before its turn")
+        return self._opened[1]
+
+    async def stoppable(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Does work that `cancel` stops. ADK's own tasks go on, to store what had finished."""
+        if self.canceled:
+            raise asyncio.CancelledError
+        task = asyncio.current_task()
+        assert task is not None
+        self._working.add(task)
+        try:
+            return await work()
+        finally:
+            self._working.discard(task)
+
+    def cancel(self) -> None:
+        self.canceled = True
+        for task in self._working:
+            task.cancel()
+
+    async def attend(self, name: str, task: asyncio.Task[Any]) -> AsyncGenerator[Event, None]:
+        """Until the task is done, yields what the node streams and what needs to be stored."""
+        watch = self._watches[name] = _Watch()
+        task.add_done_callback(watch.wake)
+        try:
+            while watch.streamed or not task.done():
+                if watch.streamed:
+                    yield messages.partial_event(watch.streamed.popleft())
+                elif self._due:
+                    yield self.event()
+                else:
+                    await watch.woken()
+        finally:
+            del self._watches[name]
+            if task.cancel():
+                await asyncio.wait([task])
+
+    @property
+    def due(self) -> bool:
+        return self._due
+
+    def event(self, route: Any = None, **fields: Any) -> Event:
+        """An event that carries every record since the last. Yield it at once, to keep order."""
+        if self._timer is not None:
+            self._timer.cancel()
+        records, self._records, self._timer, self._due = self._records, [], None, False
+        if records:
+            fields["custom_metadata"] = {history.KEY: history.pack(records) | self.heading}
+            self.heading = {}
+        return Event(actions=EventActions(route=route), **fields)
+
+    def stop(self, ctx: Context, halt: Halt | None = None) -> Event:
+        """Ends the run, and gives the event that says how."""
+        run = self.run
+        run.end(halt)
+        shown = _fit(ctx, plain(self.frame.state.values))
+        if halt is None:
+            event = self.event(NEXT, output=shown)
+        elif isinstance(halt, FlowError | ApprovalDenied):
+            event = self.event()
+            if self.quiet or isinstance(halt, ApprovalDenied):  # ADK reports what is raised
+                event.error_code = type(halt).__name__
+                event.error_message = _fit(ctx, plain(str(halt)))
+        else:
+            rejected = {id: f"Invalid answer: {why}" for id, why in run.session.rejected.items()}
+            event = self.event(long_running_tool_ids={request.id for request in run.pending})
+            event.content = messages.asking(run.pending, rejected | self.refusals)
+        event.actions.state_delta = {
+            name: value
+            for name, value in shown.items()
+            if name not in ctx.state or dumps(plain(ctx.state[name])) != dumps(value)
+        }
+        return event
+
+    def _fall_due(self) -> None:
+        self._due = True
+        for watch in self._watches.values():
+            watch.wake()
+            break
+
+
+class _Watch:
+    __slots__ = ("_waiter", "streamed")
+
+    def __init__(self) -> None:
+        self.streamed: deque[events.Event] = deque()
+        self._waiter: asyncio.Future[None] | None = None
+
+    def woken(self) -> asyncio.Future[None]:
+        self._waiter = asyncio.get_running_loop().create_future()
+        return self._waiter
+
+    def wake(self, _: object = None) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+def _fit(ctx: Context, shown: Any) -> Any:
+    return shown
