@@ -74,7 +74,7 @@ class Map(Action):
                 if pacer.due():
                     await pacer.rest()
                 try:
-                    results[index] = await self.run_item(index, item, state, ctx)
+                    results[index] = await ctx.branch(str(index), self.run_item, index, item)
                 except (Exception, Paused, asyncio.CancelledError) as halt:
                     if is_cancellation(halt):
                         raise
@@ -112,21 +112,17 @@ class Map(Action):
             journal.put(id, {"value": mark})
         return items
 
-    async def run_item(self, index: int, item: Any, state: Any, ctx: Context) -> Any:
+    async def run_item(self, ctx: Context, index: int, item: Any) -> Any:
         """One item's entry for `collect`: `[result]`, or its error if that is to be recorded."""
-
-        async def work(ctx: Context) -> Any:
-            try:
-                return [self._checked(await self._work(item, state, ctx), ctx)]
-            except Exception as error:
-                if self.errors_into is None or ends_the_run(error):
-                    raise
-                if isinstance(error, FlowError):
-                    return {"index": index, "kind": error.kind, "message": error.message}
-                kind = {TimedOut: "timeout", ApprovalDenied: "denied"}.get(type(error), "node")
-                return {"index": index, "kind": kind, "message": secrets.describe(error)}
-
-        return await ctx.branch(str(index), work)
+        try:
+            return [self._checked(await self._work(item, ctx.frame.state.view, ctx), ctx)]
+        except Exception as error:
+            if self.errors_into is None or ends_the_run(error):
+                raise
+            if isinstance(error, FlowError):
+                return {"index": index, "kind": error.kind, "message": error.message}
+            kind = {TimedOut: "timeout", ApprovalDenied: "denied"}.get(type(error), "node")
+            return {"index": index, "kind": kind, "message": secrets.describe(error)}
 
     def collect(self, entries: Sequence[Any], schema: Schema) -> Several:
         results = [entry[0] for entry in entries if isinstance(entry, list)]

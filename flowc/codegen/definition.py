@@ -55,7 +55,10 @@ class Definition:
             lines += ["", "        # isort: split"] if index else []
             lines += import_lines(module, self.imports[module], 8)
         lines += [] if self.imports else ["        pass"]
-        return "\n".join([*lines, *self.expression.prefixed("return ").lines(4)])
+        graph = self.expression.prefixed("return ").lines(4)
+        if any(len(line.encode()) > WIDTH for line in graph):  # a formatter would split it its way
+            graph[-1] += "  # fmt: skip"
+        return "\n".join([*lines, *graph])
 
     def _graph(self, graph: FlowGraph) -> Expression:
         parts = [Expression(quoted(graph.name)), self._value(graph.state, f"{SOURCE}.state")]

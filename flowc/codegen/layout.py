@@ -34,13 +34,15 @@ class Expression:
         return self.head + ", ".join(part.flat() for part in self.parts) + single + self.tail
 
     def lines(self, indent: int = 0, suffix: str = "") -> list[str]:
-        pad, note = " " * indent, f"  # {comment(self.comment)}" if self.comment else ""
-        if not self.parts or (
-            not self._inner_comments() and len(pad + self.flat() + suffix) <= WIDTH
-        ):
-            return [pad + self.flat() + suffix + note]
-        inner = [line for part in self.parts for line in part.lines(indent + 4, ",")]
-        return [pad + self.head, *inner, pad + self.tail + suffix + note]
+        pad = " " * indent
+        line = pad + self.flat() + suffix
+        if self.parts and (len(line) > WIDTH or self._inner_comments()):
+            inner = [line for part in self.parts for line in part.lines(indent + 4, ",")]
+            return [pad + self.head, *inner, pad + self.tail + suffix]
+        if not self.comment:
+            return [line]
+        note = f"# {comment(self.comment, WIDTH - indent - 2)}".rstrip()
+        return [f"{line}  {note}"] if len(line + note) + 2 <= WIDTH else [pad + note, line]
 
     def text(self, indent: int = 0) -> str:
         return "\n".join(self.lines(indent))
@@ -61,7 +63,7 @@ def quoted(text: str) -> str:
     return literal
 
 
-def comment(text: str) -> str:
+def comment(text: str, width: int = 70) -> str:
     """Text that stays within one comment, and gives no tool an order."""
     printable = "".join(c if c.isprintable() and c != "#" else " " for c in text)
-    return printable if len(printable) <= 70 else printable[:67] + "..."
+    return printable if len(printable) <= width else printable[: max(width - 3, 0)] + "..."

@@ -121,11 +121,12 @@ class Context:
         """For actions: `check(result)`. If its error fails the node, a resume calls again."""
         return self._counted(self._call, tool, args, check)
 
-    async def branch(self, key: str, work: Callable[[Context], Awaitable[Any]]) -> Any:
-        """For actions: runs `work(ctx)` as an item with its own journal, unless it has finished.
+    async def branch(self, key: str, work: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        """For actions: runs `work(ctx, *args)` as an item with its own journal, unless finished.
 
         It raises `Paused` without stopping other branches. Let them finish, then raise one
-        `Paused` with all their ids.
+        `Paused` with all their ids. If `work` is a method of the node's action, a target may run
+        it on another worker.
         """
         session = self.frame.session
         id = self.scope.claim(key if key.isdecimal() and key.isascii() else safe_key(key))
@@ -140,7 +141,10 @@ class Context:
             self.frame, id, self.node, f"{self.path}[{key}]", self.attempt, self.retrying, self.slot
         )
         try:
-            value = await ctx.scope.run(work(ctx))
+            if session.spread:
+                value = await session.spread.branch(ctx, work, args)
+            else:
+                value = await ctx.scope.run(work(ctx, *args))
         except Paused as pause:
             if entry.get("paused") != pause.ids:
                 session.journal.put(id, {"paused": pause.ids})

@@ -84,6 +84,8 @@ class Frame:
                 await self.open(ready)
             if len(ready) == 1:
                 self.commit([await self.visit(ready[0], alone=True)])
+            elif spread := self.session.spread:
+                self.commit(await all_of(spread.visit(self, name) for name in ready))
             else:
                 self.commit(await all_of(map(self.visit, ready)))
 

@@ -27,6 +27,9 @@ class Position:
     loops: dict[str, int] = field(default_factory=dict)
     steps: int = 0
 
+    def copy(self) -> Position:
+        return Position(set(self.pending), dict(self.visits), dict(self.loops), self.steps)
+
     def pick(self, node: Node, returned: Any, state: Any) -> Sequence[str]:
         """Where a route's return value leads, given its loop count. Raises `FlowError`."""
         route = node.route

@@ -6,12 +6,20 @@ from collections.abc import Iterable
 
 from flowc.errors import InputError, InvalidUpdate, ResumeError, Unstorable
 from flowc.ir.graph import END, FlowGraph
-from flowc.ir.shape import Shape
+from flowc.ir.shape import Shape, differences
 from flowc.kernel.outcome import Outcome
 from flowc.kernel.progress import Progress, Record
 from flowc.state.codec import thaw
 from flowc.state.schema import Values
 from flowc.state.state import State
+
+
+def changed_flow(run_id: str, before: Shape, now: Shape, force: str) -> ResumeError:
+    """The refusal to resume. `force` says how this caller could insist."""
+    return ResumeError(
+        f"The flow has changed since run {run_id!r} began: {'; '.join(differences(before, now))}. "
+        f"Undo the change, or resume with {force} to go on if the run still fits."
+    )
 
 
 def stored_values(graph: FlowGraph, past: Progress, shape: Shape, names: Iterable[str]) -> Values:

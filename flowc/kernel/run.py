@@ -13,7 +13,7 @@ from flowc.kernel.frame import Frame
 from flowc.kernel.gates import denial
 from flowc.kernel.outcome import HALTS
 from flowc.kernel.position import Position
-from flowc.kernel.progress import Progress, Record, status_record
+from flowc.kernel.progress import Progress, Record, Scopes, status_record
 from flowc.kernel.replies import check_replies
 from flowc.kernel.result import Failure, FlowCheckpoint, FlowResult, Status
 from flowc.kernel.session import Options, Session
@@ -80,6 +80,27 @@ class Run:
         elif past.error:
             run.error = FlowError(**past.error)
         return run
+
+    def fork(self, options: Options, scopes: Scopes | None = None) -> Run:
+        """A copy that can go on by itself, with the whole journal or with only these scopes."""
+        session, frame = self.session, self.frame
+        session = session.fork(options, session.journal.scopes if scopes is None else scopes)
+        return Run(self.graph, session, frame.state.fork(), frame.position.copy())
+
+    def apply(self, record: Record) -> None:
+        """Follows a record that another process made. The sinks get it too, but for a `status`."""
+        session, position = self.session, self.frame.position
+        if record["type"] not in ("edit", "step"):
+            session.apply(record)
+            return
+        self.frame.state.apply(record["changes"])
+        if record["type"] == "step":
+            for name in record["nodes"]:
+                position.visits[name] = position.visits.get(name, 0) + 1
+            position.loops = {k: n for k, n in (position.loops | record["loops"]).items() if n}
+            position.steps, position.pending = record["step"], set(record["next"])
+            session.journal.scopes.clear()
+        session.record(record)
 
     def first_record(self) -> Record:
         """What a store needs of a run that has just begun."""

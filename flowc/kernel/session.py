@@ -11,7 +11,8 @@ from typing import Any
 from flowc.errors import Unstorable, UsageError
 from flowc.events import Event, EventType, Listener, publish
 from flowc.kernel.journal import Journal
-from flowc.kernel.progress import Progress, Record, Sink
+from flowc.kernel.progress import Progress, Record, Scopes, Sink
+from flowc.kernel.spread import Spread
 from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
 from flowc.state.codec import Codec, Json
 from flowc.tools.executor import Executor
@@ -56,6 +57,22 @@ class Session:
         self.slots = asyncio.Semaphore(options.concurrency) if options.concurrency else None
         #: Why replies failed the checks that only their node could make, by request id.
         self.rejected: dict[str, str] = {}
+        self.spread: Spread | None = None
+
+    def fork(self, options: Options, scopes: Scopes) -> Session:
+        """A session with its own sinks and listeners, and this journal. The guards stay shared."""
+        session = Session(self.run_id, options, self.codec, Progress(journal=scopes))
+        session.ledger = self.ledger.fork(_ledger_recorder(session.sinks, len(self.ledger.entries)))
+        return session
+
+    def apply(self, record: Record) -> None:
+        """Takes on an `entry` or a `call` from another process, as if it had been made here."""
+        if record["type"] == "entry":
+            self.journal.put(f"{record['scope']}:{record['key']}", record["entry"])
+        elif record["type"] == "call":
+            entry = LedgerEntry(**record["entry"])
+            self.ledger.admit(entry.tool, entry.call_id, None, None)
+            self.ledger.add(entry)
 
     def record(self, record: Record) -> None:
         for sink in self.sinks:

@@ -91,24 +91,24 @@ class Dispatch(Action):
 
     async def run_task(self, task: Task, given: list[TaskResult], ctx: Context) -> TaskResult:
         """One task's result, given those of its prerequisites. Raises `Paused`."""
+        freeze = ctx.frame.state.schema.codec.freeze
+        result: TaskResult = freeze(await ctx.branch(task.id, self.handle, task, *given))
+        return result
+
+    async def handle(self, ctx: Context, task: Task, *given: TaskResult) -> Any:
         state = ctx.frame.state
         freeze = state.schema.codec.freeze
-
-        async def work(ctx: Context) -> Any:
-            if task.kind not in self._work:
-                fix = did_you_mean(task.kind, self._work)
-                return TaskResult(task.id, None, True, f"No handler for kind {task.kind!r}. {fix}")
-            seen = state.schema.instance(state.values | {"results": frozen_list(given)})
-            try:
-                return freeze(_as_result(await self._work[task.kind](task, seen, ctx), task))
-            except (Exception, asyncio.CancelledError) as error:
-                if is_cancellation(error) or ends_the_run(error):
-                    raise
-                message = error.message if isinstance(error, FlowError) else secrets.describe(error)
-                return TaskResult(task.id, None, True, message)
-
-        result: TaskResult = freeze(await ctx.branch(task.id, work))
-        return result
+        if task.kind not in self._work:
+            fix = did_you_mean(task.kind, self._work)
+            return TaskResult(task.id, None, True, f"No handler for kind {task.kind!r}. {fix}")
+        seen = state.schema.instance(state.values | {"results": frozen_list(given)})
+        try:
+            return freeze(_as_result(await self._work[task.kind](task, seen, ctx), task))
+        except (Exception, asyncio.CancelledError) as error:
+            if is_cancellation(error) or ends_the_run(error):
+                raise
+            message = error.message if isinstance(error, FlowError) else secrets.describe(error)
+            return TaskResult(task.id, None, True, message)
 
     def mistakes(self, schema: Schema) -> Iterator[Mistake]:
         if not issubclass(schema.model, PlanState):

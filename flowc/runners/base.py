@@ -80,6 +80,9 @@ class Runner(ABC, Generic[S]):
     async def _load(self, run_id: str) -> Progress | None:
         """The run's stored progress, or None if the engine has none."""
 
+    async def _reach(self) -> None:
+        """Raises if the engine is out of reach, before a run is listed or marked as running."""
+
     async def _discard(self, run_id: str) -> None:
         """Deletes what the engine holds of a run."""
 
@@ -203,6 +206,7 @@ class Runner(ABC, Generic[S]):
         for name, value in (("run_id", run_id), ("thread", thread)):
             if value is not None and not (isinstance(value, str) and value and value.isprintable()):
                 raise UsageError(f"{name}={value!r} must be printable text.")
+        await self._reach()
         store, registry = self.store, self._registry
         free_thread = await store.io(registry.claim_thread, thread) if thread else None
         try:
@@ -224,6 +228,7 @@ class Runner(ABC, Generic[S]):
         try:
             run, begun, refitting = await registry.restore(info, force=force)
             run.check(replies)
+            await self._reach()
             info = await store.io(store.move, info, "running", run.session.clock.now())
         except BaseException:
             release()

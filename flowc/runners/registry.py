@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from flowc.errors import ResumeError, StoreError, ThreadBusy, UnknownRun, UsageError
 from flowc.ir.graph import FlowGraph
-from flowc.ir.shape import Shape, differences, shape_of
+from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Progress, Record
-from flowc.kernel.refit import refit, stored_values
+from flowc.kernel.refit import changed_flow, refit, stored_values
 from flowc.kernel.result import FlowCheckpoint
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
@@ -108,11 +108,7 @@ class Registry:
         if info.shape != self.digest:
             shape = await store.io(store.shape, info.shape)
             if not force:
-                raise ResumeError(
-                    f"The flow has changed since run {info.run_id!r} began: "
-                    f"{'; '.join(differences(shape, self.shape))}. Undo the change, or resume "
-                    "with force=True (--force) to go on if the run still fits."
-                )
+                raise changed_flow(info.run_id, shape, self.shape, "force=True (--force)")
             for record in (refitting := refit(self.graph, past, shape)):
                 past.apply(record)
         run = Run.restore(self.graph, self.options, past)

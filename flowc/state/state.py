@@ -141,6 +141,20 @@ class State:
                 delta[name]["put"] = [[index, encode(value[index])] for index in before.replaced]
         return delta
 
+    def apply(self, delta: Mapping[str, Json]) -> None:
+        """Takes on another process's `delta`. No rule or validator runs again."""
+        codec, values = self.schema.codec, self.values
+        self._view = None
+        for name, change in delta.items():
+            self._positions.pop(name, None)
+            parts = {key: codec.freeze(codec.decode(part)) for key, part in change.items()}
+            if "set" in parts:
+                values[name] = parts["set"]
+            else:
+                grown = {name: list(values[name])}
+                apply_delta(grown, {name: parts})
+                values[name] = frozen_list(grown[name])
+
     def _combine(self, updates: Updates, changes: Changes) -> list[Field]:
         """Applies each field's rule, and returns the fields whose merged value needs a check."""
         values, fields = self.values, self.schema.fields

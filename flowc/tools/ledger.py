@@ -51,6 +51,12 @@ class Ledger:
             if entry.outcome not in _NEVER_RAN:
                 self.admit(entry.tool, entry.call_id, None, None)
 
+    def fork(self, on_entry: Callable[[LedgerEntry], None]) -> Ledger:
+        """A copy of the entries, whose guards count together with this ledger's."""
+        fork = Ledger((), on_entry)
+        fork.entries, fork._admitted = list(self.entries), self._admitted
+        return fork
+
     def admit(self, tool: str, call_id: str, per_tool: int | None, per_run: int | None) -> None:
         of_tool, of_run = (
             self._admitted.setdefault(tool, set()),
