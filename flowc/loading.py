@@ -23,6 +23,8 @@ from flowc.tools.functions import arity
 _LIBRARIES = tuple(
     {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
 )
+#: The top-level packages that references have named. They are the user's code, even if installed.
+named_packages: set[str] = set()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,9 +66,9 @@ def load_flow(
     """
     base = base or Path.cwd()
     if _is_canvas(reference):
+        file = _existing(reference, base)
         from flowc.canvas import load_canvas
 
-        file = _existing(reference, base)
         return load_canvas(file), Origin(file=file)
     where, name = _split(reference)
     module, origin = _load_module(where, base, root)
@@ -121,6 +123,7 @@ def _load_module(where: str, base: Path, root: str | None) -> tuple[ModuleType, 
                 "or a FlowGram .json file."
             )
         folder = None if root is None else (base / root).resolve()
+        named_packages.add(where.partition(".")[0])
         module = _import_module(where, folder)
     except SystemExit:
         raise UsageError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pkgutil
 import sys
@@ -14,7 +15,7 @@ import typer
 #: Each command's typer function or group, and its line in `flowc --help`.
 COMMANDS = {
     "validate": ("flowc.cli.inspecting:validate", "Report every mistake in a flow."),
-    "draw": ("flowc.cli.inspecting:draw", "Print a flow as a Mermaid diagram."),
+    "draw": ("flowc.cli.inspecting:draw", "Print a flow as a Mermaid or SVG diagram."),
     "run": ("flowc.cli.running:run", "Run a flow."),
     "resume": ("flowc.cli.running:resume", "Go on with a paused, failed or crashed run."),
     "runs": ("flowc.cli.runs:runs", "List, show, cancel and prune stored runs."),
@@ -30,6 +31,8 @@ _GRACE = 0.5
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Runs the command line in `sys.argv`, or `args`, and exits."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     code = execute(sys.argv[1:] if args is None else args)
     if args is None:
         watchdog = threading.Timer(_GRACE, _leave_threads_behind, [code])

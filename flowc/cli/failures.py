@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Iterator
 from types import FrameType
 
 from flowc.errors import FlowcError, FlowDefinitionError, FlowError, UsageError
-from flowc.loading import is_library
+from flowc.loading import is_library, named_packages
 from flowc.terminal import say
 
 FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130
@@ -18,38 +17,42 @@ _PLUMBING = {"asyncio", "concurrent", "contextlib", "importlib", "_frozen_import
 
 def report(error: BaseException) -> int:
     """Says what went wrong, and returns the exit code for it."""
-    own = list(_users_lines(error))
     if os.environ.get("FLOWC_TRACEBACK"):
-        say("".join(traceback.format_exception(error)), end="")
-    elif isinstance(error, FlowError):
-        if error.__cause__ and any(_users_lines(error.__cause__)):
+        say("".join(traceback.format_exception(error)))
+    if isinstance(error, FlowError):
+        if error.__cause__ and _users_last_line(error.__cause__):
             say(_users_traceback(error.__cause__), end="")
-    elif not isinstance(error, FlowcError):
-        if own or isinstance(error, SyntaxError):
-            say(_users_traceback(error), end="")
-        elif not isinstance(error, OSError):  # a fault in flowc
-            say("".join(traceback.format_exception(error)), end="")
-    if isinstance(error, FlowcError | OSError) and (isinstance(error, FlowcError) or not own):
-        place = f"{own[-1]}: " if own and not isinstance(error, FlowDefinitionError) else ""
-        say(f"Error: {place}{error}")
-    # While a flow runs, its errors are FlowErrors. Any other from the user's code is in loading it.
-    in_definition = not isinstance(error, FlowcError) and (own or isinstance(error, SyntaxError))
-    return (
-        BAD_USAGE
-        if in_definition or isinstance(error, UsageError | FlowDefinitionError)
-        else FAILED
-    )
+        say(f"Error: {error}")
+        return FAILED
+    line = _users_last_line(error)
+    if isinstance(error, FlowcError):
+        has_places = isinstance(error, FlowDefinitionError)
+        say(f"Error: {line}: {error}" if line and not has_places else f"Error: {error}")
+        return BAD_USAGE if isinstance(error, UsageError | FlowDefinitionError) else FAILED
+    if line or isinstance(error, SyntaxError):  # in a run, it would have been a FlowError
+        say(_users_traceback(error), end="")
+        return BAD_USAGE
+    if isinstance(error, OSError):
+        say(f"Error: {error}")
+    else:  # a fault in flowc
+        say("".join(traceback.format_exception(error)), end="")
+    return FAILED
 
 
 def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _users_lines(error: BaseException) -> Iterator[str]:
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        file = frame.f_code.co_filename
-        if _package(frame) not in _OURS and not file.startswith("<") and not is_library(file):
-            yield f"{file}:{line}"
+def _is_users(frame: FrameType) -> bool:
+    file, package = frame.f_code.co_filename, _package(frame)
+    if package in _OURS or file.startswith("<"):
+        return False
+    return package in named_packages or not is_library(file)
+
+
+def _users_last_line(error: BaseException) -> str | None:
+    places = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return next((f"{f.f_code.co_filename}:{line}" for f, line in places if _is_users(f)), None)
 
 
 def _users_traceback(error: BaseException) -> str:
@@ -60,12 +63,10 @@ def _users_traceback(error: BaseException) -> str:
 
 def _trim(shown: traceback.TracebackException, error: BaseException) -> None:
     """Keeps the frames from the user's first one on, except flowc's own."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    first = next(_users_lines(error), None)
+    frames = zip(traceback.walk_tb(error.__traceback__), shown.stack, strict=False)
     kept: list[traceback.FrameSummary] = []
-    for frame, summary in zip(frames, shown.stack, strict=False):
-        begun = kept or f"{summary.filename}:{summary.lineno}" == first
-        if begun and _package(frame) not in _OURS | _PLUMBING:
+    for (frame, _), summary in frames:
+        if _is_users(frame) or (kept and _package(frame) not in _OURS | _PLUMBING):
             kept.append(summary)
     shown.stack[:] = kept
     links = [(shown.__cause__, error.__cause__), (shown.__context__, error.__context__)]

@@ -71,6 +71,8 @@ def _cause(error: json.JSONDecodeError) -> str:
         return "JSON has no comments. Remove this one."
     if after.startswith(("'", "\u201c", "\u2018")):
         return 'text and keys take straight double quotes (").'
+    if after.startswith("```"):
+        return "this is a Markdown fence. Remove it, and the closing one."
     if after.startswith(("True", "False", "None")):
         return "write true, false and null in lower case."
     return f"{error.msg.removesuffix(' at').removesuffix(' starting')}."

@@ -20,6 +20,7 @@ from flowc.cli.wiring import wiring
 from flowc.errors import FlowcError, FlowError, ResumeError
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.result import FlowResult
+from flowc.kernel.session import DEFAULT_MAX_STEPS
 from flowc.loading import Origin, load_flow
 from flowc.requests import Reply
 from flowc.runners.base import Runner, RunnerOptions
@@ -184,6 +185,8 @@ class Invocation:
             lines += [f"\n{run} is paused. To go on:", self._resume_command(*reply_options(shown))]
             print(escaped("\n".join(lines)), flush=True)
             return PAUSED
+        if result.error and result.error.kind == "step_limit":  # the same limit would stop it again
+            self.max_steps = 2 * (self.max_steps or DEFAULT_MAX_STEPS)
         say(f"{run} stopped ({result.status}) after {steps}. What had finished is kept. To go on:")
         say(self._resume_command())
         return INTERRUPTED if self._interrupted else FAILED

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -57,15 +57,17 @@ class PostgresStore(SqlStore):
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Execute]:
-        try:
+        with self.explained():
             connection = self._connection
             if connection is None or not (self._held or _is_alive(connection)):
                 connection = self._connection = self._connect()
-            if write:
-                with connection.transaction():
-                    yield partial(_execute, connection)
-            else:
+            with connection.transaction() if write else nullcontext():
                 yield partial(_execute, connection)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
         except psycopg.errors.LockNotAvailable as error:
             raise self._locked() from error
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:

@@ -1,6 +1,6 @@
 """The stored format, in SQL that any of the supported databases takes.
 
-A run is a heading in `flowc_runs`, and batches of records in `flowc_log`, each with a checksum.
+A run is a heading in `flowc_runs`, and numbered, checksummed batches of records in `flowc_log`.
 """
 
 from __future__ import annotations
@@ -42,8 +42,9 @@ _TABLES = (
     """CREATE INDEX IF NOT EXISTS flowc_threads ON flowc_runs (thread, number)
         WHERE thread IS NOT NULL""",
     """CREATE TABLE IF NOT EXISTS flowc_log (
-        number {serial}, run_id TEXT NOT NULL, checksum BIGINT NOT NULL, records TEXT NOT NULL)""",
-    "CREATE INDEX IF NOT EXISTS flowc_log_runs ON flowc_log (run_id, number)",
+        number {serial}, run_id TEXT NOT NULL, batch INTEGER NOT NULL, checksum BIGINT NOT NULL,
+        records TEXT NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS flowc_log_runs ON flowc_log (run_id, batch)",
 )
 
 
@@ -60,8 +61,12 @@ class SqlStore(Store):
         self._behind = False  # the last write failed, and left its records queued
 
     @abstractmethod
+    def explained(self) -> AbstractContextManager[None]:
+        """Turns the driver's errors into `StoreError`, also for an engine's own connection."""
+
+    @abstractmethod
     def _transaction(self, *, write: bool) -> AbstractContextManager[Execute]:
-        """Commits on leaving, and turns the driver's errors into `StoreError`."""
+        """Commits on leaving. Its errors are explained."""
 
     @abstractmethod
     def _try_claim(self, key: str) -> Release | None: ...
@@ -176,8 +181,10 @@ class SqlStore(Store):
     def records(self, run_id: str) -> list[Record]:
         self.flush()
         records: list[Record] = []
-        query = "SELECT checksum, records FROM flowc_log WHERE run_id = ? ORDER BY number"
-        for checksum, text in self._read(query, run_id):
+        query = "SELECT batch, checksum, records FROM flowc_log WHERE run_id = ? ORDER BY batch"
+        for count, (batch, checksum, text) in enumerate(self._read(query, run_id), 1):
+            if batch > count:
+                raise self._damaged(f"a record of run {run_id!r} is missing")
             if not isinstance(text, str) or zlib.crc32(text.encode()) != checksum:
                 raise self._damaged(f"a record of run {run_id!r} fails its checksum")
             records += self._parse(text)
@@ -266,8 +273,11 @@ def key_hash(key: str) -> bytes:
 
 def _write_batch(execute: Execute, run_id: str, records: list[Record]) -> None:
     text = dumps(records)
-    row = (run_id, zlib.crc32(text.encode()), text)
-    execute("INSERT INTO flowc_log (run_id, checksum, records) VALUES (?, ?, ?)", row)
+    execute(
+        """INSERT INTO flowc_log (run_id, batch, checksum, records) VALUES
+        (?, (SELECT coalesce(max(batch), 0) + 1 FROM flowc_log WHERE run_id = ?), ?, ?)""",
+        (run_id, run_id, zlib.crc32(text.encode()), text),
+    )
 
 
 def _row(info: RunInfo) -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ class SqliteStore(SqlStore):
 
     def _try_claim(self, key: str) -> Release | None:
         path = self._claims / key_hash(key).hex()
-        with self._explained():
+        with self.explained():
             self._make_files()
             while True:
                 with ExitStack() as held:
@@ -56,7 +56,7 @@ class SqliteStore(SqlStore):
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Execute]:
-        with self._explained():
+        with self.explained():
             connection = self._connection = self._connection or self._connect()
             with connection:
                 if write:
@@ -96,7 +96,7 @@ class SqliteStore(SqlStore):
         return connection
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:

@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 from pydantic import BaseModel
 
 from flowc import END, Flow, SubFlow
@@ -20,6 +22,11 @@ def test_draw_prints_only_the_diagram(flowc):
         "    n_add --> n_send",
         "    n_send --> stop",
     ]
+
+
+def test_svg(flowc):
+    picture = ElementTree.fromstring(flowc("draw", "flows.py:gated", "--format", "svg").out)
+    assert {"add", "send"} <= {element.get("data-node") for element in picture.iter()}
 
 
 def test_loops_sub_flows_and_awkward_text():

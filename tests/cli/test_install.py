@@ -1,4 +1,4 @@
-"""flowc as users install it: outside the checkout, with no extras. It fetches flowc's dependencies."""
+"""flowc as users install it: outside the checkout, with no extras."""
 
 import shutil
 import subprocess

@@ -8,7 +8,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/licence_audit.py"
 PACKAGES = {
     "shop": "License: MIT\nRequires-Dist: Cart_Lib>=2\nRequires-Dist: ghost\n"
     "Requires-Dist: docs; extra == 'docs'",
-    "cart_lib": "License-Expression: MIT AND GPL-3.0-only\nRequires-Dist: shop\nRequires-Dist: dual",
+    "cart_lib": "License-Expression: MIT AND GPL-3.0\nRequires-Dist: shop\nRequires-Dist: dual",
     "dual": "License-Expression: GPL-2.0-only OR Apache-2.0",
 }
 
@@ -25,7 +25,7 @@ def test_the_audit_finds_what_is_wrong(flowc, quick, target):
     quick("run", "audit.py", "--input", input, "--target", target, "--run-id", "r", code=3)
     state = quick("resume", "audit.py", "r", "--approve", "licence_audit:report:1:gate").json
     assert state["findings"] == [
-        "cart-lib has a licence that is not on the list: MIT AND GPL-3.0-only.",
+        "cart-lib has a licence that is not on the list: MIT AND GPL-3.0.",
         "ghost is not installed.",
         "shop needs cart-lib>=2, but 1.0 is installed.",
     ]

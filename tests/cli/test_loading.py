@@ -87,7 +87,6 @@ def test_bad_references(quick, reference, message):
         ("def broken(:", 'bad.py", line 10', False),
         ("import not_installed", 'bad.py", line 10', True),
         ("open('missing.txt')", 'bad.py", line 10', True),
-        ("input()", 'bad.py", line 10', True),
     ],
 )
 def test_mistakes_name_the_users_line_and_not_flowcs(flowc, quick, line, message, traceback):

@@ -173,6 +173,11 @@ def test_of_two_processes_that_answer_at_once_one_wins(flowc, quick):
     assert sorted(flowc.read("payments").split()) == ["1", "2"]
 
 
+def test_output_is_utf8_in_any_locale(flowc, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert flowc("run", "flows.py:simple", "-i", '{"log": ["café"]}').json["log"] == ["café"]
+
+
 def test_threads(quick):
     quick("run", "flows.py:chat", "--thread", "t")
     assert quick("run", "flows.py:chat", "--thread", "t").json["log"] == ["hi", "hi"]
