@@ -1,0 +1,221 @@
+"""Checks a scenario: once on the first target, and then by replay on every other."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from flowc.errors import UsageError
+from flowc.state import secrets
+from flowc.targets import LOCAL
+from flowc.tools.functions import block_on
+from flowc_parity.comparison import describe, first_difference
+from flowc_parity.expectations import unmet
+from flowc_parity.findings import Finding
+from flowc_parity.player import Player
+from flowc_parity.playing import Playing, Stress
+from flowc_parity.recording import Recording
+from flowc_parity.scenario import Scenario
+from flowc_parity.selection import Selection, select_targets
+from flowc_parity.stubs import Stubs
+from flowc_parity.trace import Trace
+
+#: How often each side of a difference runs again, to see whether it agrees with itself.
+REPEATS = 5
+#: A replay counts as hung after this many seconds, or 100 times as long as the first run took.
+_HUNG = 300.0
+_UNSTEADY = (
+    "Get clocks, ids and random values with `await ctx.once(name, fn)`, reach the outside world "
+    "through tools, or name a field that rightly varies under `ignore` (--ignore)."
+)
+
+
+@dataclass
+class TargetResult:
+    trace: Trace
+    findings: list[Finding]
+    #: True if it did not run, as the first target left nothing sound to replay.
+    skipped: bool = False
+
+    @property
+    def target(self) -> str:
+        return self.trace.target
+
+    @property
+    def outcome(self) -> str:
+        return "skipped" if self.skipped else "failed" if self.findings else "passed"
+
+
+@dataclass
+class Verdict:
+    scenario: Scenario
+    results: list[TargetResult]
+    #: Whether the scenario's recording was written.
+    recorded: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return not self.findings
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(dict.fromkeys(found for result in self.results for found in result.findings))
+
+
+class Check:
+    """One scenario's first run, to which any target can then be held."""
+
+    def __init__(
+        self, scenario: Scenario, first: str = LOCAL, stress: Stress | None = None
+    ) -> None:
+        self.scenario, self.first, self.stress = scenario, first, stress or Stress()
+        self._reference: TargetResult | None = None
+        self._made = Recording(flow=scenario.flow.name)
+        self._unsteady: Finding | None = None
+
+    async def reference(self, *, record: bool = False) -> TargetResult:
+        """The run in which stubs answer, and any live call is made."""
+        if self._reference is None:
+            scenario, file = self.scenario, self.scenario.recording
+            played = None
+            if file and file.exists() and not record:
+                played = Recording.read(file, scenario.flow.name)
+            player = await self._first_run(played, record=record)
+            self._made = player.made
+            self._reference = TargetResult(player.trace, self._judge(player))
+        return self._reference
+
+    async def on(self, target: str) -> TargetResult:
+        reference = await self.reference()
+        if target == self.first and not self.stress:
+            return reference
+        if not _is_sound(reference.trace):
+            skipped = TargetResult(Trace(self.scenario, target), reference.findings, skipped=True)
+            return reference if target == self.first else skipped
+        trace = await self._replay(target, self.stress)
+        found = await self._difference(reference.trace, trace)
+        return TargetResult(trace, [*filter(None, [found]), *reference.findings])
+
+    async def save(self) -> bool:
+        """Writes the first run's recording, unless it would be empty or cannot be replayed."""
+        file, reference = self.scenario.recording, await self.reference(record=True)
+        if file is None:
+            raise UsageError(f"Scenario {self.scenario.name!r} has no `recording` file to write.")
+        if not _is_sound(reference.trace):
+            return False
+        whole = self._made.to_keep()
+        if not (file.exists() or any(run.calls or run.answers for run in whole.turns)):
+            return False
+        whole.write(file)  # first of all, as its calls may have been costly
+        # A run's id can reach a call unseen, through a hash. Only a replay can tell.
+        if not self.scenario.live and _is_sound((await self._first_run(whole.lean())).trace):
+            whole.lean().write(file)
+        return True
+
+    async def _first_run(self, played: Recording | None, *, record: bool = False) -> Player:
+        scenario, trace = self.scenario, Trace(self.scenario, self.first)
+        player = Player(trace, played, Stubs(scenario.stubs), scenario.live, recording=record)
+        await Playing(scenario, player, Stress()).play()
+        return player
+
+    def _judge(self, player: Player) -> list[Finding]:
+        trace = player.trace
+        if not _is_sound(trace):
+            return trace.findings[:1] or [_crash(trace)]
+        turns = enumerate(self.scenario.runs, 1)
+        wrong = [found for number, turn in turns for found in unmet(turn.expect, number, trace)]
+        unused = trace.leftovers + player.stubs.unused(self.scenario.inherited)
+        return wrong + [Finding("unused", message) for message in unused]
+
+    async def _replay(self, target: str, stress: Stress) -> Trace:
+        first_took = (await self.reference()).trace.seconds
+        player = Player(Trace(self.scenario, target), self._made)
+        await Playing(self.scenario, player, stress).play(max(_HUNG, 100 * first_took))
+        return player.trace
+
+    async def _difference(self, reference: Trace, trace: Trace) -> Finding | None:
+        if trace.crash and not trace.facts:
+            return _crash(trace)
+        if (fact := first_difference(reference, trace)) is None:
+            return _crash(trace) if trace.crash else None
+        if self._unsteady is None:
+            self._unsteady = await self._with_itself(reference, Stress())
+        if self._unsteady is None and self.stress.shuffle is not None:
+            self._unsteady = await self._with_itself(reference, Stress(self.stress.shuffle))
+        if found := self._unsteady or await self._with_itself(trace, self.stress):
+            return found
+        names = (self.first, trace.target)
+        advice = "Each agrees with itself, so the engines or their generated code differ."
+        if self.stress.restart and self.first == trace.target:
+            names = (self.first, f"{self.first} after restarts")
+            advice = "Something that the run needs is kept in memory, and not in its state."
+        advice += f"\n{_crash(trace)}" if trace.crash else ""
+        return describe(fact, reference, trace, "engines", " and ".join(names), names, advice)
+
+    async def _with_itself(self, trace: Trace, stress: Stress) -> Finding | None:
+        """How a target disagrees with itself, if it does."""
+        if isinstance(trace.crash, TimeoutError):
+            return None
+        for _ in range(REPEATS):
+            again = await self._replay(trace.target, stress)
+            if fact := first_difference(trace, again):
+                differs = partial(describe, fact, trace, again)
+                who, names = f"two runs on {trace.target}", ("one run", "another")
+                if stress.shuffle is not None and trace is (await self.reference()).trace:
+                    who = f"The flow depends on completion order: {who}"
+                    advice = f"Repeat it with --seed {stress.shuffle}. Share nothing but the state."
+                    return differs("order", who, ("in order", "shuffled"), advice)
+                subject = "The flow" if trace.target == self.first else "The run"
+                who = f"{subject} is not deterministic: {who}"
+                return differs("nondeterministic", who, names, _UNSTEADY)
+        return None
+
+
+def _is_sound(trace: Trace) -> bool:
+    return not (trace.findings or trace.crash)
+
+
+def _crash(trace: Trace) -> Finding:
+    assert trace.crash is not None
+    return Finding("crash", f"Target {trace.target!r} broke down: {secrets.describe(trace.crash)}")
+
+
+async def check(
+    scenario: Scenario,
+    targets: Sequence[str] | Selection = (),
+    *,
+    shuffle: int | None = None,
+    restart: bool = False,
+    record: bool = False,
+    on_target: Callable[[str], object] | None = None,
+) -> Verdict:
+    """Runs a scenario on each target, by default on local and every installed standalone one."""
+    selection = targets if isinstance(targets, Selection) else select_targets(targets)
+    checking = Check(scenario, selection.names[0], Stress(shuffle, restart))
+    verdict = Verdict(scenario, [])
+    for target in selection.names:
+        if on_target:
+            on_target(target)
+        if record and not verdict.results:
+            verdict.recorded = await checking.save()
+        verdict.results.append(await checking.on(target))
+    if selection.too_few:
+        alone = verdict.results[0]
+        findings = [*alone.findings, Finding("alone", selection.too_few)]
+        verdict.results[0] = dataclasses.replace(alone, findings=findings)
+    return verdict
+
+
+def assert_parity(
+    scenario: Scenario, *targets: str, shuffle: int | None = None, restart: bool = False
+) -> None:
+    """`check` for a test. Given `local` alone, it checks only what the scenario expects."""
+    __tracebackhide__ = True
+    if targets == (LOCAL,):
+        findings = block_on(Check(scenario, LOCAL, Stress(shuffle, restart)).on(LOCAL)).findings
+    else:
+        findings = block_on(check(scenario, targets, shuffle=shuffle, restart=restart)).findings
+    if findings:
+        raise AssertionError("\n\n".join([scenario.title, *map(str, findings)]))

@@ -1,0 +1,212 @@
+"""Stands around every call: answers it from a stub or a recording, or makes it, and notes it."""
+
+from __future__ import annotations
+
+import asyncio
+import difflib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from flowc.errors import Unstorable
+from flowc.kernel.raised import dump_error, load_error
+from flowc.requests import Paused
+from flowc.state.codec import Codec, Json, digest
+from flowc.tools.site import ToolCall
+from flowc_parity.findings import Kind, Unanswerable
+from flowc_parity.recording import RecordedCall, RecordedRun, Recording
+from flowc_parity.stubs import BadStub, Stubs, reply
+from flowc_parity.trace import Phase, Trace
+from flowc_parity.values import exact, pretty, readable, short_diff, stem, without
+
+Proceed = Callable[[], Awaitable[Any]]
+#: How much longer than when it was recorded a call waits to be canceled again, in seconds.
+_PATIENCE = 120
+_RECORD_AGAIN = "If the change is meant, record it again with --record."
+
+
+class Player:
+    """Plays `played`, and makes `made` of all that happens. `live` tools are really called.
+
+    With `recording`, so is whatever has no stub. Without `played`, a `ctx.once` just runs.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        played: Recording | None,
+        stubs: Stubs | None = None,
+        live: Sequence[str] = (),
+        *,
+        recording: bool = False,
+    ) -> None:
+        self.trace, self.stubs = trace, stubs or Stubs({})
+        self.made = Recording(flow=trace.coverage.graph.name)
+        self.calls_live = recording or bool(live)
+        self._played, self._live, self._recording = played, live, recording
+
+    def begin_turn(self) -> None:
+        self.trace.begin_turn()
+        turns = self._played.turns[len(self.made.turns) :] if self._played else []
+        self.source, self.take = turns[0] if turns else RecordedRun(), RecordedRun()
+        self.made.turns.append(self.take)
+        self._attempts: Counter[str] = Counter()  # by the id in the source
+        self._matched: dict[str, str] = {}
+        self._likes: dict[str, list[str]] | None = None
+        self._replayed_requests: set[str] = set()
+
+    def end_turn(self) -> None:
+        """Reports a recorded call that the flow no longer makes."""
+        idle = [id for id in self.source.calls if not self._attempts[id]]
+        if idle and not self.trace.findings:
+            more = f", nor {len(idle) - 1} more" if len(idle) > 1 else ""
+            message = f"The recorded call {idle[0]} was not made{more}."
+            node = idle[0].split(":")[1]
+            self.trace.report("replay", message, step=None, node=node, advice=_RECORD_AGAIN)
+
+    def answered(self, id: str, answer: Json) -> None:
+        self.take.answers[id] = answer
+        recorded = self.source.answers.get(id, answer)
+        if id in self._replayed_requests and readable(recorded) != readable(answer):
+            message = f"The tool that asks {id} was recorded with another answer."
+            self.trace.report("replay", message, advice=_RECORD_AGAIN)
+
+    async def __call__(self, call: ToolCall, proceed: Proceed) -> Any:
+        trace, session = self.trace, call.ctx.frame.session
+        stub = self.stubs.take(call)
+        if trace.hides(call.id):
+            return await (reply(stub, call) if stub else proceed())
+        args = exact(call.args, session.codec)
+        found = self._find(call, args)
+        if call.tool.kind == "flow" and not (stub or found):
+            return await proceed()
+        if call.tool.takes_context:
+            trace.opaque.add(call.id)
+        if not call.tool.cache:  # which of several equal calls fills a cache is a matter of timing
+            subject = f"the attempts at {call.name!r}"
+            trace.note(Phase.NODES, subject, "attempt", call.ctx.path, id=call.id)
+        if session.clock.stagger:
+            await session.clock.stagger(call.id)
+        is_live = "*" in self._live or call.name in self._live
+        if stub:
+            proceed = partial(reply, stub, call)
+        elif not (is_live or self._recording or (call.tool.kind == "once" and not self._played)):
+            proceed = partial(self._replay, call, args, found)
+        if found and (stub or is_live):
+            self._attempts[found] += 1
+        return await self._noted(call, args, proceed, saved=not (stub or is_live))
+
+    async def _noted(self, call: ToolCall, args: Json, work: Proceed, *, saved: bool) -> Any:
+        session, began = call.ctx.frame.session, time.monotonic()
+
+        def note(how: Any, data: Json) -> RecordedCall:
+            if call.id not in self.take.calls:
+                self.take.calls[call.id] = RecordedCall.model_construct(
+                    tool=call.name, args=args, outcomes=[], saved=saved
+                )
+            self.take.calls[call.id].outcomes.append({how: data})
+            return self.take.calls[call.id]
+
+        try:
+            self.trace.hold(value := await work())
+            note("returns", session.codec.encode(value))
+        except Paused as pause:
+            note("pauses", {id: session.journal.get(id)["request"] for id in pause.ids})
+            raise
+        except asyncio.CancelledError:
+            note("canceled", {"after seconds": round(time.monotonic() - began)})
+            raise
+        except BadStub as error:
+            self._refuse("scenario", call, str(error))
+        except Exception as error:
+            note("raises", dump_error(error, session.codec)).keep_error(error)
+            raise
+        return value
+
+    async def _replay(self, call: ToolCall, args: Json, id: str | None) -> Any:
+        if id is None:
+            self._miss(call, args)
+        session, recorded = call.ctx.frame.session, self.source.calls[id]
+        attempt = self._attempts[id]
+        self._attempts[id] += 1
+        if call.tool.cache:
+            attempt = min(attempt, len(recorded.outcomes) - 1)
+        if attempt >= len(recorded.outcomes):
+            message = f"{call.name!r} is called again, and attempt {attempt + 1} is not recorded."
+            self._refuse("replay", call, message, advice=_RECORD_AGAIN)
+        ((how, data),) = recorded.outcomes[attempt].items()
+        if how == "pauses":
+            for request_id, request in data.items():
+                session.journal.update(request_id, request=request)
+            self._replayed_requests.update(data)
+            raise Paused(data)
+        if how == "canceled":  # by a timeout, which has to strike again
+            await asyncio.sleep(data["after seconds"] + _PATIENCE)
+            message = f"{call.name!r} was canceled when it was recorded, and is not now."
+            self._refuse("replay", call, message, advice=_RECORD_AGAIN)
+        if how == "raises":
+            raise recorded.real_error(attempt) or load_error(data, session.codec)
+        return self._decoded(call, data, session.codec)
+
+    def _decoded(self, call: ToolCall, data: Json, codec: Codec) -> Any:
+        try:
+            return codec.decode(data)
+        except (Unstorable, LookupError, ValueError, TypeError) as error:
+            message = f"The recorded result of {call.name!r} cannot be read: {error}"
+            self._refuse("replay", call, message, advice=_RECORD_AGAIN)
+
+    def _find(self, call: ToolCall, args: Json) -> str | None:
+        """The recorded call with this id, or else one that differs only in what may vary."""
+        calls = self.source.calls
+        if call.id in calls or not calls:
+            return call.id if calls else None
+        if call.id not in self._matched:
+            if self._likes is None:
+                self._likes = defaultdict(list)
+                for id, recorded in calls.items():
+                    self._likes[self._likeness(recorded.tool, recorded.args)].append(id)
+            alike = self._likes[self._likeness(call.name, args)]
+            place = stem(call.id).rpartition("-")[0]
+            taken = set(self._matched.values())
+            for id in alike:
+                free = id not in taken and not self._attempts[id]
+                if call.tool.cache or (free and stem(id).rpartition("-")[0] == place):
+                    self._matched[call.id] = id
+                    break
+        return self._matched.get(call.id)
+
+    def _likeness(self, tool: str, args: Json) -> str:
+        return digest([tool, self._shown(args)], 16)
+
+    def _shown(self, args: Json) -> Json:
+        return without(readable(args), self.trace.ignore)
+
+    def _miss(self, call: ToolCall, args: Json) -> NoReturn:
+        what = f"ctx.once({call.name!r})" if call.tool.kind == "once" else f"call of {call.name!r}"
+        if not self.source.calls:
+            advice = f"Stub {call.name!r}, name it under `live`, or record it with --record."
+            self._refuse("replay", call, f"Nothing answers this {what}.", advice=advice)
+
+        def text(tool: str, id: str, args: Json) -> str:
+            return pretty({"tool": tool, "call": stem(id), "args": self._shown(args)})
+
+        def nearness(id: str) -> tuple[bool, bool, bool, float]:
+            other = self.source.calls[id]
+            words = (text(other.tool, id, other.args).split(), made.split())
+            likeness = difflib.SequenceMatcher(None, *words).quick_ratio()
+            return other.tool == call.name, stem(id) == stem(call.id), id not in used, likeness
+
+        diff = ""
+        if not self.trace.findings:  # only the first is shown
+            made, used = text(call.name, call.id, args), +self._attempts
+            id = max(self.source.calls, key=nearness)
+            nearest = text(self.source.calls[id].tool, id, self.source.calls[id].args)
+            diff = short_diff(("the nearest recorded call", "this call"), nearest, made)
+        message = f"This {what} is not in the recording."
+        self._refuse("replay", call, message, diff=diff, advice=_RECORD_AGAIN)
+
+    def _refuse(self, kind: Kind, call: ToolCall, message: str, **details: Any) -> NoReturn:
+        self.trace.report(kind, message, node=call.ctx.path, **details)
+        raise Unanswerable(message) from None

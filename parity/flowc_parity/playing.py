@@ -1,0 +1,150 @@
+"""Runs a scenario's turns on one target."""
+
+from __future__ import annotations
+
+import asyncio
+import tempfile
+import time
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from flowc.compiler import compile_flow, load_compiled
+from flowc.errors import FlowError, InputError, MissingExtra, ResumeError
+from flowc.kernel.result import FlowResult
+from flowc.requests import reply_to_dict
+from flowc.runners.base import Runner, RunnerOptions
+from flowc.tools.clock import Clock
+from flowc.tools.executor import Executor
+from flowc.tools.site import ToolCall
+from flowc_parity.answers import Answers
+from flowc_parity.clock import ReplayClock
+from flowc_parity.player import Player, Proceed
+from flowc_parity.scenario import Scenario, Turn
+from flowc_parity.values import exact
+
+#: An answer that is given each time could keep a node asking for ever.
+MAX_STOPS = 10_000
+
+
+@dataclass(frozen=True)
+class Stress:
+    #: The seed by which siblings, items and calls are held back, to shuffle their completion.
+    shuffle: int | None = None
+    #: Whether each resume and turn has a new runner, which knows only what is in the store.
+    restart: bool = False
+
+    def __bool__(self) -> bool:
+        return self != Stress()
+
+
+class Playing:
+    def __init__(self, scenario: Scenario, player: Player, stress: Stress) -> None:
+        self._scenario, self._player, self._stress = scenario, player, stress
+        self._trace = player.trace
+        self._runner: Runner[Any] | None = None
+        self._options = RunnerOptions(
+            listeners=[player.trace], max_steps=scenario.max_steps, concurrency=scenario.concurrency
+        )
+
+    async def play(self, limit: float | None = None) -> None:
+        """Fills the player's trace. It raises only for a target that is not installed."""
+        scenario, trace, began = self._scenario, self._trace, time.monotonic()
+        try:
+            async with AsyncExitStack() as cleanup, asyncio.timeout(limit) as deadline:
+                await self._wire(cleanup)
+                thread = None
+                for turn in scenario.runs:
+                    self._player.begin_turn()
+                    run_id = self._player.source.run_id or Clock().new_run_id()
+                    self._player.take.run_id = run_id
+                    thread = thread or (f"thread_{run_id}" if scenario.turns else None)
+                    await self._take(turn, run_id, thread)
+        except MissingExtra:
+            raise
+        except (InputError, ResumeError) as error:
+            trace.report("scenario", str(error), step=None)
+        except Exception as error:
+            hung = limit and isinstance(error, TimeoutError) and deadline.expired()
+            trace.crash = TimeoutError(f"It had not ended after {limit:.0f} s.") if hung else error
+        trace.seconds = time.monotonic() - began
+
+    async def _wire(self, cleanup: AsyncExitStack) -> None:
+        scenario, player = self._scenario, self._player
+        deps, own = scenario.deps, scenario.executor or Executor()
+        if scenario.wiring:
+            deps, own = await scenario.wiring(cleanup)
+
+        async def intercept(call: ToolCall, proceed: Proceed) -> Any:
+            return await player(
+                call, partial(own.intercept, call, proceed) if own.intercept else proceed
+            )
+
+        self._options["deps"] = deps
+        self._options["executor"] = Executor(
+            own.tools.values(),
+            approval=own.approval,
+            before_tool=own.before_tool,
+            after_tool=own.after_tool,
+            max_calls=own.max_calls,
+            intercept=intercept,
+            clock=ReplayClock(player, self._stress.shuffle),
+        )
+        if self._stress.restart:
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flowc-parity-"))
+            self._options["store"] = Path(folder, "runs.db")
+        cleanup.push_async_callback(self._close)
+
+    async def _take(self, turn: Turn, run_id: str, thread: str | None) -> None:
+        trace, answers, resumes = self._trace, Answers(turn.answers), turn.resumes
+        runner = await self._open()
+        result = await self._until_it_stops(runner.run(turn.input, run_id=run_id, thread=thread))
+        try:
+            for _ in range(MAX_STOPS):
+                replies = {r.id: reply for r in result.pending if (reply := answers.to(r))}
+                if result.status == "failed" and resumes:
+                    resumes -= 1
+                elif result.status != "paused" or not replies:
+                    break
+                for id, reply in replies.items():
+                    self._player.answered(id, exact(reply_to_dict(reply), trace.codec))
+                runner = await self._open()
+                result = await self._until_it_stops(runner.resume(run_id, replies))
+            else:
+                message = f"The run has paused {MAX_STOPS} times. Give the answers as a list."
+                trace.report("scenario", message)
+        finally:
+            # An open run would hold its thread, and stay on an engine's server.
+            if result.status in ("paused", "failed"):
+                await runner.cancel(run_id)
+        trace.results.append(result)
+        trace.leftovers += answers.unused()
+        self._player.end_turn()
+
+    async def _until_it_stops(self, running: Awaitable[FlowResult[Any]]) -> FlowResult[Any]:
+        try:
+            result = await running
+        except FlowError as error:
+            result, self._trace.error = error.result, error
+        self._trace.stopped(result)
+        return result
+
+    async def _open(self) -> Runner[Any]:
+        if self._stress.restart:
+            await self._close()
+        if self._runner is None:
+            flow, target = self._scenario.flow, self._trace.target
+            if folder := self._scenario.compiled.get(target):
+                self._runner = load_compiled(flow, target, folder, **self._options)
+            else:
+                self._runner = compile_flow(flow, target, **self._options)
+            self._trace.codec = self._runner.graph.schema.codec
+        return self._runner
+
+    async def _close(self) -> None:
+        if runner := self._runner:
+            self._runner = None
+            await runner.close()

@@ -1,0 +1,136 @@
+"""The calls, generated defaults and answers of a scenario's runs, in memory and as a file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
+
+from flowc.cli.inputs import parse_json
+from flowc.errors import UsageError, explain
+from flowc.state.codec import Json
+from flowc_parity.values import masked, pretty, readable
+
+Outcome = dict[Literal["returns", "raises", "pauses", "canceled"], Json]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class RecordedCall(_Part):
+    tool: str
+    args: dict[str, Json] = {}
+    #: How each attempt ended.
+    outcomes: list[Outcome] = Field(min_length=1)
+    #: False if the scenario itself says how the call ends, so that the file need not.
+    saved: bool = Field(True, exclude=True)
+    #: The real exception of an attempt, with its attributes as it was raised. A file holds less.
+    _errors: dict[int, tuple[Exception, dict[str, Any]]] = PrivateAttr(default_factory=dict)
+
+    def keep_error(self, error: Exception) -> None:
+        self._errors[len(self.outcomes) - 1] = (error, _attributes(vars(error)))
+
+    def real_error(self, attempt: int) -> Exception | None:
+        if attempt not in self._errors:
+            return None
+        error, attributes = self._errors[attempt]
+        error.__dict__ = _attributes(attributes)
+        return error.with_traceback(None)
+
+
+def _attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """A copy, as a run adds notes to the errors that pass through it."""
+    return {k: list(v) if k == "__notes__" else v for k, v in attributes.items()}
+
+
+class RecordedRun(_Part):
+    run_id: str | None = None
+    #: What default factories made, by the id of the sub-flow ("" for the run's own state).
+    defaults: dict[str, dict[str, Json]] = {}
+    calls: dict[str, RecordedCall] = {}
+    answers: dict[str, dict[str, Json]] = {}
+
+
+class Recording(_Part):
+    version: Literal[1] = 1
+    flow: str
+    turns: list[RecordedRun] = []
+
+    @classmethod
+    def read(cls, file: Path, flow: str) -> Recording:
+        try:
+            recording = cls.model_validate(_joined(parse_json(file.read_bytes(), str(file))))
+        except ValidationError as error:
+            raise UsageError(
+                f"{file} is not a recording: {explain(error)}. Record it again with --record."
+            ) from None
+        if recording.flow != flow:
+            raise UsageError(f"{file} is a recording of flow {recording.flow!r}, not of {flow!r}.")
+        return recording
+
+    def write(self, file: Path) -> None:
+        data = {"version": self.version, **self.model_dump(exclude_defaults=True)}
+        file.parent.mkdir(parents=True, exist_ok=True)
+        partial = file.with_name(f"{file.name}.partial")
+        partial.write_text(pretty(_split(data)) + "\n", encoding="utf-8", newline="\n")
+        partial.replace(file)
+
+    def to_keep(self) -> Recording:
+        """What a file holds: no secrets and no stubbed calls, and all in the order of the ids."""
+        turns = [
+            RecordedRun(
+                run_id=run.run_id,
+                defaults={id: masked(run.defaults[id]) for id in sorted(run.defaults)},
+                calls={
+                    id: RecordedCall(
+                        tool=call.tool, args=readable(call.args), outcomes=masked(call.outcomes)
+                    )
+                    for id, call in sorted(run.calls.items())
+                    if call.saved
+                },
+                answers={id: readable(run.answers[id]) for id in sorted(run.answers)},
+            )
+            for run in self.turns
+        ]
+        return Recording(flow=self.flow, turns=turns)
+
+    def lean(self) -> Recording:
+        """Without the run ids and generated texts that no call mentions. They change each time."""
+        mentions = json.dumps([[c.args for c in run.calls.values()] for run in self.turns])
+
+        def matters(value: Json) -> bool:
+            return not isinstance(value, str) or json.dumps(value)[1:-1] in mentions
+
+        lean = self.model_copy(deep=True)
+        for run in lean.turns:
+            run.run_id = run.run_id if matters(run.run_id) else None
+            run.defaults = {
+                id: kept
+                for id, fields in run.defaults.items()
+                if (kept := {name: value for name, value in fields.items() if matters(value)})
+            }
+        return lean
+
+
+def _split(data: Json) -> Json:
+    """Text of several lines becomes a list of them, so that a prompt diffs line by line."""
+    if isinstance(data, str) and "\n" in data.rstrip("\n"):
+        return {"$": "lines", "v": data.split("\n")}
+    return _each(data, _split)
+
+
+def _joined(data: Json) -> Json:
+    match data:
+        case {"$": "lines", "v": list(lines)}:
+            return "\n".join(map(str, lines))
+    return _each(data, _joined)
+
+
+def _each(data: Json, change: Callable[[Json], Json]) -> Json:
+    if isinstance(data, dict):
+        return {name: change(item) for name, item in data.items()}
+    return list(map(change, data)) if isinstance(data, list) else data

@@ -1,0 +1,1 @@
+"""The results of a check, for people and for programs."""

@@ -1,0 +1,52 @@
+"""A report as JUnit XML: a suite for each flow, and a case for each scenario and target."""
+
+from __future__ import annotations
+
+import re
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from flowc.terminal import harmless
+from flowc_parity.reports.report import Report
+
+_NOT_XML = re.compile("[\ufffe\uffff]")
+
+
+def junit_report(report: Report) -> str:
+    root = Element("testsuites", name="flowc parity")
+    suites = {graph: SubElement(root, "testsuite", name=graph.name) for graph in report.coverages}
+    for verdict in report.verdicts:
+        scenario = verdict.scenario
+        for result in verdict.results:
+            case = SubElement(
+                suites[scenario.flow],
+                "testcase",
+                classname=scenario.flow.name,
+                name=f"{scenario.name}[{result.target}]",
+                time=f"{result.trace.seconds:.3f}",
+            )
+            if scenario.file:
+                case.attrib |= {"file": scenario.file.as_posix(), "line": str(scenario.line or 1)}
+            if result.outcome == "skipped":
+                SubElement(case, "skipped", message="The first target's run cannot be replayed.")
+            elif result.findings:
+                first = result.findings[0]
+                failure = SubElement(case, "failure", message=first.headline, type=first.kind)
+                failure.text = "\n\n".join(map(str, result.findings))
+    if report.fail_under:
+        suite = SubElement(root, "testsuite", name="coverage")
+        case = SubElement(suite, "testcase", classname="coverage", name="coverage")
+        if report.shortfall:
+            missed = (part for coverage in report.coverages.values() for part in coverage.missed)
+            failure = SubElement(case, "failure", message=report.shortfall, type="coverage")
+            failure.text = "\n".join(f"Missed {part}" for part in missed)
+    for group in (root, *root):
+        for total, tag in {
+            "tests": "testcase",
+            "failures": "failure",
+            "skipped": "skipped",
+        }.items():
+            group.set(total, str(len(list(group.iter(tag)))))
+    indent(root)
+    # XML cannot hold most control characters, even escaped.
+    text = _NOT_XML.sub("\ufffd", harmless(tostring(root, encoding="unicode")))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

@@ -1,0 +1,85 @@
+"""All that one `flowc parity` found, and that as JSON."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from flowc.ir.graph import FlowGraph
+from flowc.terminal import as_json
+from flowc_parity.checking import TargetResult, Verdict
+from flowc_parity.coverage import Coverage, percentage
+from flowc_parity.playing import Stress
+from flowc_parity.selection import Selection
+from flowc_parity.values import masked
+
+
+@dataclass
+class Report:
+    selection: Selection
+    stress: Stress
+    fail_under: float = 0
+    verdicts: list[Verdict] = field(default_factory=list)
+    coverages: dict[FlowGraph, Coverage] = field(default_factory=dict)
+
+    def add(self, verdict: Verdict) -> None:
+        self.verdicts.append(verdict)
+        graph = verdict.scenario.flow
+        coverage = self.coverages.setdefault(graph, Coverage(graph))
+        coverage.used |= verdict.results[0].trace.coverage.used
+
+    @property
+    def covered(self) -> float:
+        return percentage(*self.coverages.values())
+
+    @property
+    def shortfall(self) -> str | None:
+        if self.covered >= self.fail_under:
+            return None
+        return f"Coverage is {self.covered:g}%, which is under {self.fail_under:g}%."
+
+    @property
+    def passed(self) -> bool:
+        return not self.shortfall and all(verdict.passed for verdict in self.verdicts)
+
+
+def json_report(report: Report) -> str:
+    flows = [
+        {
+            "flow": coverage.graph.name,
+            "percent": percentage(coverage),
+            "missed": [part._asdict() for part in coverage.missed],
+        }
+        for coverage in report.coverages.values()
+    ]
+    data = {
+        "passed": report.passed,
+        "targets": report.selection.names,
+        "left_out": report.selection.left_out,
+        "seed": report.stress.shuffle,
+        "restart": report.stress.restart,
+        "coverage": {"percent": report.covered, "fail_under": report.fail_under, "flows": flows},
+        "scenarios": [_scenario(verdict) for verdict in report.verdicts],
+    }
+    return as_json(masked(data)) + "\n"
+
+
+def _scenario(verdict: Verdict) -> dict[str, Any]:
+    scenario = verdict.scenario
+    return {
+        "flow": scenario.flow.name,
+        "name": scenario.name,
+        "file": scenario.file and scenario.file.as_posix(),
+        "line": scenario.line,
+        "passed": verdict.passed,
+        "targets": {result.target: _target(result) for result in verdict.results},
+    }
+
+
+def _target(result: TargetResult) -> dict[str, Any]:
+    return {
+        "outcome": result.outcome,
+        "seconds": round(result.trace.seconds, 3),
+        "findings": [asdict(finding) for finding in result.findings],
+        "turns": [turn.to_dict() for turn in result.trace.results],
+    }

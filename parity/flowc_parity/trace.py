@@ -1,0 +1,167 @@
+"""All that can be seen of a scenario's runs on one target, by superstep and not by timing."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from flowc.errors import FlowError
+from flowc.events import Event
+from flowc.ir.graph import END
+from flowc.kernel.result import FlowResult
+from flowc.state.codec import Codec
+from flowc.state.merge import Reset
+from flowc_parity.coverage import Coverage
+from flowc_parity.findings import Finding, Kind
+from flowc_parity.scenario import Scenario
+from flowc_parity.values import exact, is_ignored, stem, without
+
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
+
+class Phase(IntEnum):
+    GATES = 0
+    NODES = 1
+    STOP = 2
+    MERGE = 3
+    NEXT = 4
+    END = 5
+
+
+class Fact(NamedTuple):
+    """Names something that was seen. Two runs agree if they saw the same values for each."""
+
+    turn: int
+    step: int
+    phase: Phase
+    #: The flow's own node, in which `path` lies.
+    node: str
+    path: str
+    #: What was seen, in words that follow "differ in".
+    subject: str
+    field: str = ""
+    #: The visit, item or call.
+    scope: str = ""
+
+
+class Trace:
+    """A listener. It is also told of each attempt at a call, and of each stop."""
+
+    def __init__(self, scenario: Scenario, target: str) -> None:
+        self.target, self.ignore = target, scenario.ignore
+        self._has_turns = len(scenario.runs) > 1
+        self.codec = Codec()
+        #: Each value is exact JSON, as text.
+        self.facts: dict[Fact, list[str]] = defaultdict(list)
+        #: How each turn ended.
+        self.results: list[FlowResult[Any]] = []
+        #: Calls that could not be answered, and mistakes in the scenario.
+        self.findings: list[Finding] = []
+        #: What is wrong with each answer that was not used.
+        self.leftovers: list[str] = []
+        #: The latest failure of the flow, and an error of the target itself.
+        self.error: FlowError | None = None
+        self.crash: BaseException | None = None
+        self.coverage = Coverage(scenario.flow)
+        self.seconds = 0.0
+        self.turn, self.step = 0, 1
+        #: Calls that are replayed as a whole. What they do inside happens on one target alone.
+        self.opaque: set[str] = set()
+        self._writers: dict[str, set[str]] = defaultdict(set)
+        # A secret can be redacted only while something holds it.
+        self._held: list[Any] = []
+
+    def begin_turn(self) -> None:
+        self.turn, self.step = self.turn + 1, 1
+        self.opaque.clear()
+        self._writers.clear()
+
+    def numbered(self, turn: int) -> int | None:
+        return turn if self._has_turns else None
+
+    def report(self, kind: Kind, message: str, **details: Any) -> Finding:
+        """Notes a finding at the current step."""
+        details = {"turn": self.numbered(self.turn), "step": self.step} | details
+        self.findings.append(finding := Finding(kind, message, **details))
+        return finding
+
+    def seen(self, fact: Fact) -> list[str]:
+        return sorted(self.facts.get(fact, ()))
+
+    def hold(self, value: Any) -> None:
+        self._held.append(value)
+
+    def hides(self, id: str) -> bool:
+        opaque = self.opaque
+        return bool(opaque) and any(id[:n] in opaque for n, sign in enumerate(id) if sign in ":/")
+
+    def note(
+        self, phase: Phase, subject: str, value: Any, path: str = "", field: str = "", id: str = ""
+    ) -> None:
+        self.hold(value)
+        if field and is_ignored([field], self.ignore):
+            return
+        data = without(exact(value, self.codec), self.ignore, (field,))
+        node = path.partition("/")[0].partition("[")[0].partition(",")[0]
+        fact = Fact(self.turn, self.step, phase, node, path, subject, field, stem(id))
+        self.facts[fact].append(_canonical(data))
+
+    def __call__(self, event: Event) -> None:
+        self.coverage(event)
+        data, id = event.data, event.id or ""
+        self.hold(data)
+        if self.hides(id):
+            return
+
+        def note(subject: str, value: Any, field: str = "") -> None:
+            self.note(Phase.NODES, subject, value, event.path, field, id)
+
+        match event.type:
+            case "node.started":
+                note("whether and how often the node runs", "runs")
+            case "tool.started":
+                note(f"the calls of {event.tool!r}", data)
+            case "tool.failed":
+                note(f"the errors of {event.tool!r}", {"message": event.error})
+            case "node.failed":
+                note("the node's error", {"kind": data, "message": event.error})
+            case "node.finished":
+                for field, values in _by_field(data["writes"]).items():
+                    note("what the node writes", values[0] if len(values) == 1 else values, field)
+                    if event.path == event.node:
+                        self._writers[field].add(event.path)
+                note("where the node leads", ["END" if to == END else to for to in data["to"]])
+            case "step.merged" if not event.path:
+                for field, change in data["changes"].items():
+                    writers = ", ".join(sorted(self._writers[field]))
+                    self.note(Phase.MERGE, "how the writes merge", change, writers, field)
+                self.note(Phase.NEXT, "the nodes that are pending", data["next"])
+                self._writers.clear()
+                self.step += 1
+
+    def stopped(self, result: FlowResult[Any]) -> None:
+        for request in result.pending:
+            own_gate = request.kind == "node" and request.path == request.node
+            asked = {name: getattr(request, name) for name in ("tool", "question", "payload")}
+            asked = {"kind": request.kind} | {k: v for k, v in asked.items() if v is not None}
+            phase = Phase.GATES if own_gate else Phase.NODES
+            self.note(phase, "what is asked", asked, request.path, id=request.id)
+        phase = Phase.STOP
+        if result.status == "done":
+            phase, self.step = Phase.END, result.steps
+        error = result.error
+        ending = {"status": result.status, "steps": result.steps, "visits": result.visits}
+        ending |= {"error": {"kind": error.kind, "message": error.message}} if error else {}
+        self.note(phase, "how the run stops", ending, error.path if error else "")
+        for field, value in result.state:
+            self.note(phase, "the state", value, field=field)
+
+
+def _by_field(updates: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    written = defaultdict(list)
+    for update in updates:
+        for field, value in update.items():
+            written[field].append({"reset to": value.value} if type(value) is Reset else value)
+    return written
