@@ -77,7 +77,7 @@ class Context:
     @property
     def streaming(self) -> bool:
         """Whether anyone listens to `token` and `progress`."""
-        return bool(self.frame.session.listeners)
+        return bool(self.frame.session.listeners or self.frame.session.streams)
 
     @overload
     def call(self, tool: Callable[..., Awaitable[T]], /, **args: Any) -> Coroutine[Any, Any, T]: ...

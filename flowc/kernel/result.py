@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from flowc.errors import ErrorKind, ResumeError
@@ -46,7 +45,7 @@ class Failure:
     path: str = ""
 
 
-@dataclass(repr=False, eq=False)
+@dataclass(repr=False, eq=False, slots=True)
 class FlowResult(Generic[S]):
     run_id: str
     status: Status
@@ -56,16 +55,23 @@ class FlowResult(Generic[S]):
     steps: int
     pending: list[Request]
     ledger: list[LedgerEntry]
-    checkpoint: FlowCheckpoint
     error: Failure | None
     #: Why the run was denied.
     reason: str | None
-    _state: State = field(kw_only=True)
+    _state: State
+    _moment: tuple[str, str, int]
+    _model: S | None = None
 
-    @cached_property
+    @property
+    def checkpoint(self) -> FlowCheckpoint:
+        return FlowCheckpoint(self.run_id, *self._moment)
+
+    @property
     def state(self) -> S:
         """An ordinary instance of the state model."""
-        return self._state.schema.instance(thaw(self._state.values), frozen=False)  # type: ignore[no-any-return]
+        if self._model is None:
+            self._model = self._state.schema.instance(thaw(self._state.values), frozen=False)
+        return self._model
 
     def to_dict(self) -> dict[str, Any]:
         """The result as JSON data, with secrets masked."""

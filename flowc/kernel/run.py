@@ -15,7 +15,7 @@ from flowc.kernel.outcome import HALTS
 from flowc.kernel.position import Position
 from flowc.kernel.progress import Progress, Record, Scopes, status_record
 from flowc.kernel.replies import check_replies
-from flowc.kernel.result import Failure, FlowCheckpoint, FlowResult, Status
+from flowc.kernel.result import Failure, FlowResult, Status
 from flowc.kernel.session import Options, Session
 from flowc.requests import Deny, Paused, Reply, Request
 from flowc.state.schema import Values
@@ -46,7 +46,8 @@ class Run:
         self.reason: str | None = None
         #: A runner sets these, for the result's checkpoint.
         self.target, self.revision = "", 0
-        session.codec.classes.learn_once(graph, lambda: _models(graph))
+        if graph.children:
+            session.codec.classes.learn_once(graph, lambda: _models(graph))
 
     @classmethod
     def begin(
@@ -129,7 +130,7 @@ class Run:
 
     @property
     def pending(self) -> list[Request]:
-        return [self.session.request(id) for id in self._open_ids()]
+        return list(map(self.session.request, self._open_ids()))
 
     def check(self, replies: Mapping[str, Reply]) -> None:
         """Raises `ResumeError` unless every reply can be accepted."""
@@ -198,10 +199,10 @@ class Run:
             position.steps,
             self.pending,
             list(self.session.ledger.entries),
-            FlowCheckpoint(self.id, self.graph.name, self.target, self.revision),
             Failure(error.kind, error.node, error.message, error.path) if error else None,
             self.reason,
-            _state=self.frame.state.fork(),
+            self.frame.state.fork(),
+            (self.graph.name, self.target, self.revision),
         )
 
     def _open_ids(self) -> list[str]:

@@ -51,6 +51,8 @@ class Session:
         self.sinks: list[Sink] = []
         #: Each gets every `Event`. While there is none, no event is built.
         self.listeners: list[Listener] = [*options.listeners, *options.executor.listeners]
+        #: Each gets only `token` and `progress` events.
+        self.streams: list[Listener] = []
         self.journal = Journal(self.sinks, past.journal if past else None)
         entries = [LedgerEntry(**entry) for entry in past.ledger] if past else ()
         self.ledger = Ledger(entries, _ledger_recorder(self.sinks, len(entries)))
@@ -79,7 +81,8 @@ class Session:
             sink(record)
 
     def emit(self, type: EventType, **details: Any) -> None:
-        publish(Event(type, self.run_id, self.clock.now(), **details), self.listeners)
+        streams = self.streams if type in ("token", "progress") else ()
+        publish(Event(type, self.run_id, self.clock.now(), **details), [*self.listeners, *streams])
 
     def request(self, id: str) -> Request:
         stored = self.journal.get(id)["request"]

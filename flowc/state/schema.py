@@ -19,7 +19,17 @@ from flowc.state.merge import Merge, Reset
 Values = dict[str, Any]
 #: One node's checked writes: frozen values or `Reset`s, and lists for rules that accumulate.
 Update = dict[str, Any]
-_set = object.__setattr__
+_new = object.__new__
+# A state is built for every superstep, and its slots' own setters are the quickest way in.
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 def declared_rules(model: type[BaseModel]) -> dict[str, Merge]:
@@ -83,6 +93,7 @@ class Schema:
         self.codec = Codec()
         self.codec.classes.learn(model)
         self.has_model_validators = bool(model.__pydantic_decorators__.model_validators)
+        self._has_private = bool(model.__pydantic_post_init__)
         self._all_set = set(self.fields)
         self._extra = frozen_dict({}) if model.model_config.get("extra") == "allow" else None
         records.guard(model)
@@ -106,17 +117,16 @@ class Schema:
 
     def instance(self, values: Values, *, frozen: bool = True) -> Any:
         """The model around these values, which are not validated again."""
-        state = object.__new__(self.model)
-        _set(state, "__dict__", frozen_dict(values, FrozenFields) if frozen else values)
-        _set(state, "__pydantic_fields_set__", self._all_set if frozen else set(values))
-        _set(state, "__pydantic_extra__", self._extra)
-        _set(state, "__pydantic_private__", None)
-        if self.model.__pydantic_post_init__:
+        state = _new(self.model)
+        _set_fields(state, frozen_dict(values, FrozenFields) if frozen else values)
+        _set_given(state, self._all_set if frozen else set(values))
+        _set_extra(state, self._extra)
+        _set_private(state, None)
+        if self._has_private:
             # Private attributes are derived afresh, on a copy that may be written to.
             private = self.model.model_construct(**values).__pydantic_private__
-            _set(
+            _set_private(
                 state,
-                "__pydantic_private__",
                 private and (frozen_dict if frozen else dict)(private),
             )
         return state
