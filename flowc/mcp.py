@@ -104,8 +104,10 @@ class MCPServer:
         self._require([name], session.listed)
         from mcp import ConnectionClosedError, MCPError, SessionNotFoundError
 
-        async def report(done: float, total: float | None, message: str | None) -> None:
-            loop.call_soon_threadsafe(ctx.progress, message or {"done": done, "total": total})
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            loop.call_soon_threadsafe(
+                ctx.progress, message or {"progress": progress, "total": total}
+            )
 
         sent = {key: _revealed(value) for key, value in arguments.items()}
         work = partial(session.client.call_tool, name, sent, progress_callback=report)

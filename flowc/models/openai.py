@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, Self
 
 from pydantic import SecretStr
 
@@ -44,6 +44,13 @@ class OpenAIModel(Model):
             self.api_key = SecretStr(self.api_key)
         # Connections belong to one event loop, and each `run_sync` has its own.
         self._clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[Any, None]]] = {}
+
+    @classmethod
+    def from_env(cls, name: str, **options: Any) -> Self | None:
+        """OPENAI_MODEL, or else `name`. None if neither a key nor a base URL is set."""
+        if os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL"):
+            return cls(os.environ.get("OPENAI_MODEL") or name, **options)
+        return None
 
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
         client = await self._client()
