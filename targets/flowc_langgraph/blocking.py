@@ -16,27 +16,38 @@ class SharedLoop:
     """One event loop for all the nodes of an invocation. Whichever thread waits for it turns it."""
 
     def __init__(self) -> None:
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        self._turning = threading.Lock()
-        self._finalize = weakref.finalize(self, self._loop.close)
+        self._runner: asyncio.Runner | None = None
+        self._users, self._ending = 0, False
+        self._counting, self._turning = threading.Lock(), threading.Lock()
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
+    def run(self, work: Coroutine[Any, Any, T], is_last: Callable[[T], bool]) -> T:
+        """The loop closes once work has raised or was the last, and no other is left."""
+        runner, last = self._join(), True
         try:
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        except RuntimeError:  # a sibling has ended the invocation
-            work.close()
-            raise
-        with self._turning:
-            if not (future.done() or self._loop.is_closed()):
-                _outside_any_loop(self._runner.run, _wait_for(future))
-        return future.result(timeout=0)
+            future = asyncio.run_coroutine_threadsafe(work, runner.get_loop())
+            with self._turning:
+                if not future.done():
+                    _outside_any_loop(runner.run, _wait_for(future))
+            last = is_last(future.result())
+            return future.result()
+        finally:
+            self._leave(runner, last)
 
-    def close(self) -> None:
-        """Cancels what is left, and waits until it has stopped."""
-        with self._turning:
-            if self._finalize.detach():
-                _outside_any_loop(self._runner.close)
+    def _join(self) -> asyncio.Runner:
+        with self._counting:
+            self._users += 1
+            if self._runner is None:
+                self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+                weakref.finalize(self, self._runner.get_loop().close)  # if a stream is left early
+            return self._runner
+
+    def _leave(self, runner: asyncio.Runner, last: bool) -> None:
+        with self._counting:
+            self._users -= 1
+            self._ending |= last
+            if self._ending and not self._users:
+                self._runner = None
+                _outside_any_loop(runner.close)  # after Ctrl-C, this cancels the node and waits
 
 
 async def _wait_for(future: Future[Any]) -> None:

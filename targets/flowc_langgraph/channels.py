@@ -82,6 +82,9 @@ class View(UntrackedValue[Any]):
             )
         return bool(values)
 
+    def is_available(self) -> bool:
+        return True
+
     def get(self) -> Any:
         values = self._invocation.values() if self._invocation else {}
         if self._name is None:

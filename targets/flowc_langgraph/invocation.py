@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,7 @@ from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.progress import Record
 from flowc.kernel.refit import refit
 from flowc.kernel.run import Run
-from flowc.kernel.session import Options
+from flowc.kernel.session import Options, Session
 from flowc.requests import Paused, Reply
 from flowc.state.schema import Values
 from flowc_langgraph.asking import ask
@@ -59,8 +60,8 @@ class Invocation:
         self.batches: Callable[[], list[Batch]] = list
         self.run: Run = None  # type: ignore[assignment]
         self.recorder: Recorder | None = None
-        #: Set under `graph.invoke`.
-        self.loop: SharedLoop | None = None
+        #: Under `graph.invoke`, the nodes run on this loop.
+        self.blocking, self.loop = False, SharedLoop()
         self._shown = Shown(steps)
         self._handover: Handover | None = None
         self._waking = asyncio.Lock()
@@ -82,7 +83,7 @@ class Invocation:
     ) -> Command[str]:
         """Does one LangGraph node's work, and sees that its records are stored however it ends."""
         if self.run is None and self.recorder is None:
-            self.recorder = Recorder.of(config, blocking=self.loop is not None)
+            self.recorder = Recorder.of(config, self.blocking)
         if (recorder := self.recorder) is None:
             goto = await _unless_cancelled(work)
             return Command(update=self._shown.update(), goto=goto)
@@ -101,24 +102,21 @@ class Invocation:
     # The four kinds of node
 
     async def begin(self, input: Any, config: RunnableConfig) -> Goto:
+        self._take_over(config)
+        if self._handover and self._handover.resuming:
+            return await self.merge(config)
         history = History.of(self.batches())
         kept = history.carried_over(self._graph)
-        run = self._take_over(config) or Run.begin(
-            self._graph, self._options(), input, None, kept.remembered(self._graph)
-        )
+        if self._handover:
+            run = self._handover.run
+        else:
+            run = Run.begin(self._graph, self._options(), input, None, kept.remembered(self._graph))
+        first = [run.first_record(), self._steps.shape_record]
+        if history.size:  # the thread's earlier runs stay in its earlier checkpoints
+            first, self._replaces_log = [kept.record(), *first], True
         if self.recorder:
             self.recorder.start(history.size)
-        self._attach(run)
-        first = []
-        if self._handover is None or not self._handover.resuming:
-            first = [run.first_record(), self._steps.shape_record]
-            self._replaces_log = bool(history.size)
-        if self._handover is None:
-            self._shown.note(first[0])
-        if self.recorder:
-            for record in [kept.record(), *first] if self._replaces_log else first:
-                self.recorder.add(record)
-        await self._start()
+        await self._start(run, first, {})
         return await self._advance()
 
     async def visit(self, name: str, config: RunnableConfig) -> Goto:
@@ -179,37 +177,48 @@ class Invocation:
         for name in ready:
             self._outcomes[name] = frame.recall(name) if journaled else None
 
-    async def _start(self, replies: Mapping[str, Reply] | None = None) -> None:
+    # Beginning and resuming
+
+    async def _start(
+        self, run: Run, records: Sequence[Record], replies: Mapping[str, Reply]
+    ) -> None:
         """Starts the run and opens its superstep. A halt is kept for the node that advances."""
+        self.run, session = run, run.session
+        sinks = [self.recorder.add] if self.recorder else []
+        if self._handover is None:
+            sinks.append(self._shown.note)
+            _stream_if_asked(session)
+        for record, sink in itertools.product(records, sinks):
+            sink(record)
+        session.sinks += sinks
         try:
-            self.run.start(self._handover.replies if self._handover else replies)
-            if self.run.frame.position.pending:
+            run.start(replies)
+            if run.frame.position.pending:
                 await self._open()
         except HALTS as halt:
             self._halt = halt
         self._started = True
 
-    # Beginning and resuming
-
     async def _wake(self, config: RunnableConfig, *, asking: bool = False) -> None:
         async with self._waking:
             if self._started:
                 return
-            pending = await self.recorder.pending() if self.recorder else Pending([], set())
+            pending = await self.recorder.pending() if self.recorder else Pending([], False)
             history = History.of([*self.batches(), *pending.batches])
             if self.recorder is None or not history.progress.run_id:
                 raise ResumeError("This thread has no run to resume. Invoke it with an input.")
             self._stepped_early = pending.has_step()
-            handed = self._take_over(config)
-            if asking and not handed and pending.finished_tasks:
-                raise ResumeError("This pause has already been answered. Resume the latest one.")
-            run, refitting = (handed, []) if handed else self._restore(history, config)
-            replies = ask(run) if asking and not handed and not pending.batches else {}
+            self._take_over(config)
+            if self._handover:
+                run, refitting, replies = self._handover.run, [], self._handover.replies
+            else:
+                if asking and pending.returned:
+                    raise ResumeError("This pause has already been answered. Resume the latest.")
+                run, refitting = self._restore(history, config)
+                # Records beside a pause are those of an answer that was taken before a crash.
+                replies = ask(run) if asking and not pending.batches else {}
             self.recorder.start(history.size, pending.batches)
-            self._attach(run)
-            for record in refitting:
-                run.session.record(record)
-            await self._start(replies)
+            await self._start(run, refitting, replies)
 
     def _restore(self, history: History, config: RunnableConfig) -> tuple[Run, list[Record]]:
         past, shape = history.progress, self._steps.shape
@@ -222,33 +231,26 @@ class Invocation:
             refitting.append(self._steps.shape_record)
         return Run.restore(self._graph, self._options(), past), refitting
 
-    def _take_over(self, config: RunnableConfig) -> Run | None:
+    def _take_over(self, config: RunnableConfig) -> None:
         handover: Handover | None = config[CONF].get(HANDOVER)
-        if handover is None or handover.taken_by:  # a graph inside a node inherits the config
-            return None
-        self._handover, handover.taken_by = handover, self
-        return handover.run
+        if handover and not handover.taken_by:  # a graph inside a node inherits the config
+            self._handover, handover.taken_by = handover, self
 
     def _options(self) -> Options:
         options, context = self._steps.options, get_runtime().context
         return options if context is None else dataclasses.replace(options, deps=context)
 
-    def _attach(self, run: Run) -> None:
-        self.run, session = run, run.session
-        if self.recorder:
-            session.sinks.append(self.recorder.add)
-        if self._handover:
-            return
-        session.sinks.append(self._shown.note)
-        write = get_runtime().stream_writer
-        # Unless "custom" is streamed, the writer is an empty function with nothing to write to.
-        if not inspect.isfunction(write) or write.__closure__:
 
-            def stream(event: Event) -> None:
-                if event.type in ("token", "progress"):
-                    write(event.to_dict())
+def _stream_if_asked(session: Session) -> None:
+    write = get_runtime().stream_writer
 
-            session.listeners.append(stream)
+    def stream(event: Event) -> None:
+        if event.type in ("token", "progress"):
+            write(event.to_dict())
+
+    # Unless "custom" is streamed, the writer is an empty function with nothing to write to.
+    if not inspect.isfunction(write) or write.__closure__:
+        session.listeners.append(stream)
 
 
 async def _unless_cancelled(work: Callable[[], Awaitable[Goto]]) -> Goto:

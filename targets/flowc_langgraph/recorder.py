@@ -29,14 +29,15 @@ class Pending(NamedTuple):
     """What is stored beside a checkpoint, by the tasks that started from it."""
 
     batches: list[Batch]
-    finished_tasks: set[str]
+    #: Whether any of them has returned.
+    returned: bool
 
     @classmethod
     def of(cls, saved: CheckpointTuple | None) -> Pending:
         writes = (saved and saved.pending_writes) or ()
         return cls(
             [value for _, name, value in writes if name in (LOG, EARLY) and _is_batch(value)],
-            {task for task, name, _ in writes if name == LOG},
+            any(name == LOG for _, name, _ in writes),
         )
 
     def has_step(self) -> bool:

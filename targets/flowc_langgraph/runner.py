@@ -12,7 +12,6 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import CONF
 from langgraph.graph.state import CompiledStateGraph
 
-from flowc.errors import FlowError
 from flowc.ir.shape import shape_of
 from flowc.kernel.progress import Progress, Record
 from flowc.kernel.run import Run
@@ -69,8 +68,9 @@ class LangGraphRunner(Runner[S]):
         try:
             async for _ in self.engine.astream(input, config, stream_mode=[], durability="sync"):
                 pass
-        except FlowError as error:
+        except Exception as error:
             if error is not handover.run.error:
+                handover.run.status = "running"  # its end may not be stored, so it has crashed
                 raise
         except asyncio.CancelledError:
             # It may have come between a node's return and LangGraph's storing of it.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any
@@ -20,7 +19,6 @@ from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Record
 from flowc.kernel.session import Options
-from flowc_langgraph.blocking import SharedLoop
 from flowc_langgraph.channels import Current, Log, View
 from flowc_langgraph.invocation import Goto, Invocation
 from flowc_langgraph.layout import RESERVED, Layout
@@ -30,7 +28,6 @@ from flowc_langgraph.shown import WHOLE
 #: LangGraph writes the whole input to `__root__`. To fields, it would drop unknown keys.
 _INPUT, _CURRENT = "__root__", "flowc:invocation"
 _Work = Callable[[Invocation, Any, RunnableConfig], Awaitable[Goto]]
-_making_loop = threading.Lock()
 
 
 class Step(Runnable[Mapping[str, Any], Command[str]]):
@@ -51,16 +48,8 @@ class Step(Runnable[Mapping[str, Any], Command[str]]):
         self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
     ) -> Command[str]:
         invocation: Invocation = input[_CURRENT]
-        with _making_loop:
-            loop = invocation.loop = invocation.loop or SharedLoop()
-        try:
-            command = loop.run(self.ainvoke(input, config))
-        except BaseException:
-            loop.close()
-            raise
-        if not command.goto:
-            loop.close()
-        return command
+        invocation.blocking = True
+        return invocation.loop.run(self.ainvoke(input, config), lambda command: not command.goto)
 
 
 class Steps:
