@@ -66,7 +66,7 @@ def grow(size, store=None):
     return job(loop_flow(size, append), "items", store)
 
 
-def wide(size):
+def wide_flow(size):
     def branch(i):
         async def body(state):
             return {"items": [i]}
@@ -81,7 +81,11 @@ def wide(size):
     flow.edge("start", names)
     flow.edge(names, "meet")
     flow.edge("meet", END)
-    return job(flow, "items")
+    return flow
+
+
+def wide(size):
+    return job(wide_flow(size), "items")
 
 
 def map(size):
