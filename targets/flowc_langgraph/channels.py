@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from langgraph.channels import DeltaChannel, UntrackedValue
+from langgraph.channels import DeltaChannel, EphemeralValue, UntrackedValue
 from langgraph.errors import EmptyChannelError
 
 from flowc.errors import UsageError
@@ -23,6 +23,14 @@ _SNAPSHOT_EVERY = 5000
 # LangGraph loads a checkpoint by making each channel anew, in order, without a pause. `Current`
 # comes first, and leaves its invocation here for the others.
 _loading = threading.local()
+
+
+class Input(EphemeralValue[Any]):
+    """The input as it was given. Its schema is the state's."""
+
+    @property
+    def ValueType(self) -> Any:
+        return dict  # drawing the graph makes an empty one
 
 
 class Current(UntrackedValue[Invocation]):

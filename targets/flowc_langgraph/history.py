@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 
 from pydantic import SecretStr
 
-from flowc.errors import ResumeError
 from flowc.ir.graph import FlowGraph
-from flowc.ir.shape import Shape, differences
+from flowc.ir.shape import Shape
 from flowc.kernel.progress import Progress, Record
 from flowc.kernel.refit import stored_values
 from flowc.state.codec import Json, dumps
@@ -87,10 +86,3 @@ class History:
             return None
         past = Progress(values=self.earlier["values"])
         return stored_values(graph, past, self.earlier["shape"], graph.remember)
-
-
-def changed_flow(run_id: str, before: Shape, now: Shape) -> ResumeError:
-    return ResumeError(
-        f"The flow has changed since run {run_id!r} began: {'; '.join(differences(before, now))}. "
-        'Undo the change, or add "force": True to `configurable` to go on if the run still fits.'
-    )

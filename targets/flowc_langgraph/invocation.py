@@ -23,14 +23,14 @@ from flowc.errors import FlowError, ResumeError
 from flowc.events import Event
 from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.progress import Record
-from flowc.kernel.refit import refit
+from flowc.kernel.refit import changed_flow, refit
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options, Session
 from flowc.requests import Paused, Reply
 from flowc.state.schema import Values
 from flowc_langgraph.asking import ask
 from flowc_langgraph.blocking import SharedLoop
-from flowc_langgraph.history import Batch, History, changed_flow
+from flowc_langgraph.history import Batch, History
 from flowc_langgraph.recorder import LOG, Pending, Recorder
 from flowc_langgraph.shown import Shown
 
@@ -225,7 +225,8 @@ class Invocation:
         refitting: list[Record] = []
         if history.shape != shape:
             if config[CONF].get(FORCE) is not True:
-                raise changed_flow(past.run_id, history.shape, shape)
+                how = f'"{FORCE}": True in `configurable`'
+                raise changed_flow(past.run_id, history.shape, shape, how)
             for record in (refitting := refit(self._graph, past, history.shape)):
                 past.apply(record)
             refitting.append(self._steps.shape_record)

@@ -37,29 +37,34 @@ class Layout:
         """The edges to draw from each node, with a route's labels. The kernel picks among them."""
         graph, parallel = self.graph, self._parallel()
 
-        def towards(targets: Iterable[str]) -> dict[str, str | None]:
-            edges = dict.fromkeys(targets)
-            gated = [] if graph.gates.isdisjoint(edges) else [self.pause]
-            return dict.fromkeys([*(self.names.get(name, END) for name in edges), *gated])
+        def towards(targets: Iterable[str], helper: str | None) -> dict[str, str | None]:
+            names = [self.names.get(name, END) for name in targets]
+            return dict.fromkeys([*names, helper] if helper else names)
 
-        drawn = {self.begin: towards([graph.start])}
+        def may_pause(name: str) -> bool:
+            return name in self._askers or not graph.gates.isdisjoint(graph.nodes[name].targets)
+
+        drawn = {
+            self.begin: towards([graph.start], self.pause if graph.start in graph.gates else None)
+        }
         for name, node in graph.nodes.items():
-            edges = drawn[self.names[name]] = towards(node.targets)
-            edges |= {self.names.get(to, END): label for to, label in _labels(node).items()}
-            edges |= {self.merge: None} if name in parallel else {}
-            edges |= {self.pause: None} if name in self._askers else {}
+            helper = self.merge if name in parallel else self.pause if may_pause(name) else None
+            labels = {self.names.get(to, END): label for to, label in _labels(node).items()}
+            drawn[self.names[name]] = towards(node.targets, helper) | labels
         if self.merge in self.nodes:
-            siblings = [node for name, node in graph.nodes.items() if name in parallel]
-            drawn[self.merge] = towards(to for node in siblings for to in node.targets)
+            targets = [to for name in parallel for to in graph.nodes[name].targets]
+            drawn[self.merge] = towards(
+                targets, self.pause if any(map(may_pause, parallel)) else None
+            )
         if self.pause in self.nodes:
             waiting = self._askers | graph.gates
             drawn[self.pause] = {self.names[name]: None for name in graph.nodes if name in waiting}
         return drawn
 
-    def _parallel(self) -> set[str]:
+    def _parallel(self) -> dict[str, None]:
         """The nodes between a fork and the place where all its branches have met."""
         if not self._forks:
-            return set()
+            return {}
         import networkx as nx
 
         nodes = self.graph.nodes
@@ -74,7 +79,8 @@ class Layout:
                 if (name := frontier.pop()) not in (stop, END) and name not in seen:
                     seen.add(name)
                     frontier += nodes[name].targets
-        return set().union(*inside.values())
+        found = set().union(*inside.values())
+        return dict.fromkeys(name for name in nodes if name in found)
 
     def _alias(self, name: str) -> str:
         if name.startswith("__"):

@@ -10,31 +10,50 @@ import asyncio
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from functools import partial, partialmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import SecretStr
 
-from flowc.errors import MissingExtra
+from flowc.errors import MissingExtra, StoreError
 from flowc.stores.base import Store
 from flowc.stores.sql import BUSY_TIMEOUT, SqlStore
 from flowc.stores.sqlite import SqliteStore
+from flowc.tools.functions import as_async
 
 if TYPE_CHECKING:
     from flowc.stores.postgres import PostgresStore
 
 #: Runs hold only text, so a store can make LangGraph load no other class.
 _SERIALIZER = JsonPlusSerializer(allowed_msgpack_modules=[SecretStr])
-_SETUP = "langgraph\nsetup"
+_SETUP, _SETUP_WAIT = "langgraph\nsetup", 60
+#: All of LangGraph's checkpointers number versions alike.
+_VERSIONS = InMemorySaver()
 
 
 class _MemorySaver(InMemorySaver):
     def close(self) -> None:
         pass
+
+
+def _blocking(method: str) -> Any:
+    return lambda self, *args, **kwargs: self.call(method, *args, **kwargs)
+
+
+def _in_thread(method: str) -> Any:
+    async def call(self: _StoreSaver, *args: Any, **kwargs: Any) -> Any:
+        work = asyncio.ensure_future(as_async(self.call)(method, *args, **kwargs))
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:  # no write may land after the run has been released
+            await asyncio.wait([work])
+            raise
+
+    return call
 
 
 class _StoreSaver(BaseCheckpointSaver[str]):
@@ -43,47 +62,56 @@ class _StoreSaver(BaseCheckpointSaver[str]):
     def __init__(self, store: SqlStore, connect: Callable[[Any], Any]) -> None:
         super().__init__(serde=_SERIALIZER)
         self._store, self._connect = store, connect
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._opened: list[Any] = []  # shared with the copies that LangGraph makes
+
+    get_tuple, aget_tuple = _blocking("get_tuple"), _in_thread("get_tuple")
+    put, aput = _blocking("put"), _in_thread("put")
+    delete_thread, adelete_thread = _blocking("delete_thread"), _in_thread("delete_thread")
+    get_delta_channel_history = _blocking("get_delta_channel_history")
+    aget_delta_channel_history = _in_thread("get_delta_channel_history")
+    put_writes, aput_writes = _blocking("put_writes"), _in_thread("put_writes")
+    list = _blocking("list")
+
+    async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
+        for saved in await _in_thread("list")(self, *args, **kwargs):
+            yield saved
+
+    def get_next_version(self, current: Any, channel: None) -> str:
+        return _VERSIONS.get_next_version(current, channel)
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        with self._lock:
+            if self._opened and method == "get_tuple":  # the first call after a rest
+                with suppress(StoreError):  # the server may have dropped the connection since
+                    return self._attempt(method, args, kwargs)
+            return self._attempt(method, args, kwargs)
 
     def close(self) -> None:
         with self._lock:
             if self._opened:
                 self._opened.pop().conn.close()
 
-    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        with self._lock, self._store.explained():
-            if not self._opened:
-                self._opened.append(self._open())
-            result = getattr(self._opened[0], method)(*args, **kwargs)
-            return iter(list(result)) if isinstance(result, Iterator) else result
-
-    async def _acall(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        call = asyncio.ensure_future(self._store.io(partial(self._call, method, *args, **kwargs)))
+    def _attempt(self, method: str, args: Any, kwargs: Any) -> Any:
         try:
-            return await asyncio.shield(call)
-        except asyncio.CancelledError:  # no write may land after the run has been released
-            await asyncio.wait([call])
+            with self._store.explained():
+                if not self._opened:
+                    self._open()
+                result = getattr(self._opened[0], method)(*args, **kwargs)
+                return iter(tuple(result)) if method == "list" else result
+        except StoreError:
+            self.close()
             raise
 
-    def _open(self) -> Any:
-        saver = self._connect(self._store)
+    def _open(self) -> None:
+        self._opened.append(saver := self._connect(self._store))
         weakref.finalize(saver, saver.conn.close)
-        release = self._store.claim(_SETUP, 60)  # its migrations must not run twice at once
+        release = self._store.claim(_SETUP, _SETUP_WAIT)  # its migrations cannot run twice at once
         try:
             saver.setup()
         finally:
             if release:
                 release()
-        return saver
-
-    def get_next_version(self, current: Any, channel: None) -> Any:
-        return InMemorySaver.get_next_version(self, current, channel)
-
-
-for _name in ("get_tuple", "put", "put_writes", "delete_thread", "get_delta_channel_history"):
-    setattr(_StoreSaver, _name, partialmethod(_StoreSaver._call, _name))
-    setattr(_StoreSaver, f"a{_name}", partialmethod(_StoreSaver._acall, _name))
 
 
 def saver_for(store: Store) -> Any:

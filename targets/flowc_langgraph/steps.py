@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from typing import Annotated, Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.channels import EphemeralValue
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Command
@@ -19,7 +18,7 @@ from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Record
 from flowc.kernel.session import Options
-from flowc_langgraph.channels import Current, Log, View
+from flowc_langgraph.channels import Current, Input, Log, View
 from flowc_langgraph.invocation import Goto, Invocation
 from flowc_langgraph.layout import RESERVED, Layout
 from flowc_langgraph.recorder import LOG
@@ -61,7 +60,7 @@ class Steps:
         types = {name: field.annotation for name, field in graph.schema.fields.items()}
         self.shown_whole = not types or not RESERVED.isdisjoint(types)
 
-        self.input: Any = Annotated[graph.state, EphemeralValue]
+        self.input: Any = Annotated[graph.state, Input]
         current = Annotated[Any, Current(partial(Invocation, self))]
         self.state = _schema("Step", {_CURRENT: current, _INPUT: self.input})
         self.output = _schema(

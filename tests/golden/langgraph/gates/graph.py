@@ -28,7 +28,8 @@ def define() -> FlowGraph:
             Node(
                 "last",
                 last,
-                pause=source.nodes["last"].pause,  # lambda state: {'trail': state.trail}
+                # lambda state: {'trail': state.trail}
+                pause=source.nodes["last"].pause,
                 to=[END],
             ),
         ],
@@ -56,16 +57,8 @@ def build(checkpointer=None, **options) -> CompiledStateGraph:
         steps.node("first"),
         destinations=("left", "right", "_pause"),
     )
-    builder.add_node(
-        "left",
-        steps.node("left"),
-        destinations=("last", "_pause", "_merge"),
-    )
-    builder.add_node(
-        "right",
-        steps.node("right"),
-        destinations=("last", "_pause", "_merge"),
-    )
+    builder.add_node("left", steps.node("left"), destinations=("last", "_merge"))
+    builder.add_node("right", steps.node("right"), destinations=("last", "_merge"))
     builder.add_node("last", steps.node("last"), destinations=(END,))
 
     # Nodes that ran side by side meet here. Their writes merge in the order of their

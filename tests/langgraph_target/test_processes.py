@@ -1,0 +1,166 @@
+"""The generated project in processes of its own: killed, interrupted, and under `langgraph dev`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from support import program
+from support.postgres import free_port
+
+from flowc.compiler import generate, write_project
+from flowc.loading import load_flow
+
+FLOW = """
+import asyncio, os, signal
+from typing import Annotated
+from pydantic import BaseModel, SecretStr
+from flowc import END, Flow, Map, Merge
+
+class Order(BaseModel):
+    key: SecretStr | None = None
+    notes: Annotated[list[str], Merge.append] = []
+
+def did(name):
+    with open(os.environ["DIARY"], "a") as diary:
+        print(name, file=diary)
+    return name
+
+async def slow(state, ctx):
+    await ctx.once("call", lambda: did("call"))
+    ctx.token("working")
+    if stop := os.environ.get("STOP"):
+        await asyncio.sleep(float(os.environ["AFTER"]))
+        os.kill(os.getpid(), signal.Signals[stop])
+        await asyncio.sleep(60)
+    return {"notes": "slow"}
+
+flow = Flow("order", Order)
+flow.node("start", lambda state: {"notes": did("start"), "key": "hunter2-" * 2})
+flow.node("fast", lambda state: {"notes": did("fast")})
+flow.node("items", Map(lambda state: ["i", "j"], did, into="notes"))
+flow.node("slow", slow)
+flow.join("ship", lambda state: {"notes": did("ship")}, pause=lambda state: state.key)
+flow.edge("start", BRANCHES)
+flow.edge(BRANCHES, "ship")
+flow.edge("ship", END)
+""".replace("BRANCHES", '["fast", "items", "slow"]')
+NOTES = ["start", "fast", "i", "j", "slow", "ship"]
+ONCE_EACH = dict.fromkeys(["start", "fast", "i", "j", "call", "ship"], 1)
+
+DRIVE = """
+import asyncio, json, sys
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.types import Command
+from graph import build
+
+thread = {"configurable": {"thread_id": "t"}}
+inputs = [{}] if sys.argv[2] == "begin" else [None, Command(resume={"approve": True})]
+
+async def ainvoke():
+    async with AsyncSqliteSaver.from_conn_string("runs.db") as saver:
+        return [await build(saver).ainvoke(input, thread) for input in inputs]
+
+def invoke():
+    with SqliteSaver.from_conn_string("runs.db") as saver:
+        return [build(saver).invoke(input, thread) for input in inputs]
+
+outputs = invoke() if sys.argv[1] == "invoke" else asyncio.run(ainvoke())
+print(json.dumps(outputs[-1]["notes"]))
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("DIARY", str(tmp_path / "diary"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "orders.py").write_text(FLOW, encoding="utf-8")
+    graph, origin = load_flow("orders.py", tmp_path)
+    write_project(generate(graph, "langgraph", origin, tmp_path / "out"), tmp_path / "out")
+    return tmp_path / "out"
+
+
+def done(project):
+    return Counter((project.parent / "diary").read_text().split())
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+def test_a_killed_run_repeats_nothing_that_had_finished(project, how):
+    def drive(stage, **env):
+        command = [sys.executable, "-c", DRIVE, how, stage]
+        return subprocess.run(command, cwd=project, env=os.environ | env, capture_output=True)
+
+    # Far over the 100 ms that are promised, for a loaded machine.
+    assert drive("begin", STOP="SIGKILL", AFTER="1").returncode == -signal.SIGKILL
+    resumed = drive("resume")
+    assert json.loads(resumed.stdout) == NOTES, resumed.stderr
+    assert done(project) == ONCE_EACH
+
+
+@contextmanager
+def dev_server(project):
+    port = free_port()
+    options = f"dev --host 127.0.0.1 --port {port} --no-browser --no-reload"
+    with (project.parent / "log").open("w+") as log:
+        server = subprocess.Popen(
+            [program("langgraph"), *options.split()],
+            cwd=project,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            url = f"http://127.0.0.1:{port}"
+            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+                while not is_up(client):
+                    assert server.poll() is None, (project.parent / "log").read_text()
+                    time.sleep(0.2)
+                yield client
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+
+def is_up(client):
+    try:
+        return client.get("/ok").is_success
+    except httpx.TransportError:
+        return False
+
+
+def test_langgraph_dev_loads_runs_and_resumes_a_gate(project):
+    with dev_server(project) as client:
+        (assistant,) = client.post("/assistants/search", json={}).json()
+        about = f"/assistants/{assistant['assistant_id']}"
+        nodes = {node["id"] for node in client.get(f"{about}/graph").json()["nodes"]}
+        assert {"start", "fast", "items", "slow", "ship"} < nodes
+        schemas = client.get(f"{about}/schemas").json()
+        order = schemas["input_schema"]["$defs"]["Order"]
+        for schema in (order, schemas["output_schema"], schemas["state_schema"]):
+            assert schema["properties"].keys() == {"key", "notes"}
+
+        thread = f"/threads/{client.post('/threads', json={}).json()['thread_id']}"
+
+        def run(mode, **body):
+            return client.post(f"{thread}/runs/{mode}", json={"assistant_id": "order", **body})
+
+        modes = ["values", "updates", "custom", "debug", "events"]
+        streamed = run("stream", input={}, stream_mode=modes).text
+        assert '"working"' in streamed
+        assert "order:ship:1:gate" in streamed
+        paused = client.get(f"{thread}/state")
+        assert paused.json()["values"]["notes"] == NOTES[:-1]
+        assert "hunter2" not in streamed + paused.text
+
+        assert "A reply is" in run("wait", command={"resume": "yes"}).text
+        reply = {"order:ship:1:gate": {"approve": True}}
+        finished = run("wait", command={"resume": reply}).json()
+        assert (finished.keys(), finished["notes"]) == ({"key", "notes"}, NOTES)
+    assert done(project) == ONCE_EACH
