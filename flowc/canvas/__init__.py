@@ -13,7 +13,6 @@ from flowc.canvas.importer import (
     parse_canvas,
     validate_canvas,
 )
-from flowc.canvas.masking import masked
 from flowc.canvas.retrieval import Passage, Query, Retriever, SqliteRetriever
 from flowc.canvas.settings import Limits, NodeError, Settings, default_settings
 
@@ -21,5 +20,5 @@ __all__ = [
     "Canvas", "CanvasNode", "Execution", "Executions", "Limits",
     "NodeError", "Passage", "Query", "Retriever", "Settings", "SqliteRetriever", "canvas_input",
     "canvas_of", "canvas_outputs", "default_settings", "input_problems", "is_canvas", "load_canvas",
-    "masked", "masked_inputs", "node_at", "parse_canvas", "validate_canvas",
+    "masked_inputs", "node_at", "parse_canvas", "validate_canvas",
 ]  # fmt: skip

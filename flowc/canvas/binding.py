@@ -12,11 +12,10 @@ from flowc.canvas.nodes import BUSINESS, STRUCTURAL
 from flowc.canvas.nodes.base import Step
 from flowc.canvas.nodes.loop import locals_of
 from flowc.canvas.nodes.plain import Custom, custom_types
-from flowc.canvas.schemas import conform, from_editor, properties
+from flowc.canvas.schemas import conform, from_editor, properties, required
 from flowc.canvas.settings import NodeError
 from flowc.canvas.state import CanvasState
 from flowc.canvas.values import Constant, Parser
-from flowc.errors import did_you_mean
 
 _GLOBAL = "global"
 _INPUTS = ("inputs", "taskInputs", "$inputs")
@@ -34,12 +33,14 @@ def bind(canvas: Canvas) -> None:
     binder.level(canvas.top, _visible(canvas.top, roots))
     values = _defaults(canvas, canvas.global_schema, "globalVariable", None)
     if _GLOBAL not in canvas.nodes:
-        vault = Vault()
-        secret = {k: vault.conceal(v, secret=True) for k, v in values.items() if k in binder.secret}
-        canvas.globals = {_GLOBAL: vault.conceal(values | secret)}
+        canvas.globals = {_GLOBAL: Vault().conceal_named(values, binder.secret)}
     if start:
         _defaults(canvas, start.outputs, "outputs", start.id)
-        for name in CanvasState.model_fields.keys() & input_names(start):
+        names, limit = input_names(start), canvas.settings.limits.inputs
+        if len(names) > limit:
+            fix = "Group them in an object, or raise Limits.inputs."
+            canvas.report("too-large", f"has over {limit:,} inputs.", fix, start.id)
+        for name in sorted(CanvasState.model_fields.keys() & names):
             message = f"has an input called {name!r}, which flowc uses."
             canvas.report("bad-name", message, "Rename it.", start.id)
 
@@ -48,7 +49,7 @@ def input_names(start: CanvasNode) -> set[str]:
     """The inputs that the start node declares, or that another node reads."""
     refs = (ref for node in start.canvas.nodes.values() for ref in node.refs)
     read = {ref.path[0] for ref in refs if ref.root == start.id and ref.path}
-    return {*properties(start.outputs), *read}
+    return {*properties(start.outputs), *required(start.outputs), *read}
 
 
 def _visible(level: Level, outer: Mapping[str, str]) -> ChainMap[str, str]:
@@ -80,7 +81,7 @@ class _Binder:
             if node.type in self.types:
                 self._node(node, roots, inside)
             elif node.type:
-                fix = f"{did_you_mean(node.type, self.types)} Settings.nodes can add a type."
+                fix = f"{self.canvas.suggest(node.type, self.types)} Settings.nodes can add a type."
                 self.canvas.report("unknown-type", f"has the type {node.type!r}.", fix, node.id)
             if node.body:
                 self.level(node.body, inside)
@@ -94,7 +95,7 @@ class _Binder:
         except NodeError as error:
             canvas.report("bad-node", "is malformed.", str(error), node.id)
             return
-        parser = Parser(roots, self.loops)
+        parser = Parser(roots, self.loops, canvas.suggest)
         for name, raw in parts.items():
             parser.roots = inside if name == "collect" else roots
             node.parts[name] = parser.parse(raw)

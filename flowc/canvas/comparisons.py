@@ -16,7 +16,10 @@ _ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": o
 _ALIASES = {
     **dict.fromkeys(("", "=", "==", "===", "equals"), "eq"),
     **dict.fromkeys(("ne", "!=", "!==", "<>"), "neq"),
-    ">": "gt", ">=": "gte", "<": "lt", "<=": "lte",
+    ">": "gt",
+    ">=": "gte",
+    "<": "lt",
+    "<=": "lte",
 }
 
 

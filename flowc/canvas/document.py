@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
-from flowc.canvas.schemas import Schema, schema_faults
+from flowc.canvas.masking import Vault, is_secret_name
+from flowc.canvas.schemas import Schema, properties, schema_faults
 from flowc.canvas.settings import Settings
 from flowc.errors import FlowDefinitionError, Problem, did_you_mean
+from flowc.state.codec import plain
 
 if TYPE_CHECKING:
     from flowc.canvas.values import Ref
     from flowc.ir.graph import FlowGraph
 
 CONDITIONS = ("condition", "multi-condition")
-_MAX_DEPTH = 90
+_LONGEST_ID = 200
 _MAX_PROBLEMS = 200
 _SAVE_AGAIN = "Correct it, or save the canvas from the editor again."
 _IN_LOOPS_ONLY = ("block-start", "block-end", "break", "continue")
@@ -48,7 +50,7 @@ class CanvasNode:
     #: In lower case.
     type: str
     title: str | None
-    #: As the canvas has it, keys and all. Show it only through `masked`.
+    #: As the canvas has it, keys and all. `masked_data` is fit to show.
     data: dict[str, Any]
     canvas: Canvas
     level: Level
@@ -65,6 +67,25 @@ class CanvasNode:
     #: The outputs that other nodes use as keys.
     secret_outputs: set[str] = field(default_factory=set)
     body_graph: FlowGraph | None = None
+
+    def masked_data(self, *, scan: bool = True) -> dict[str, Any]:
+        """`data` without its keys or, with `scan`, any text that may have one written into it."""
+        vault, data = Vault(), dict(self.data)
+        if declared := properties(self.outputs):
+            shown = vault.conceal_named(declared, self.secret_outputs)
+            data["outputs"] = {**self.outputs, "properties": shown}
+        if self.type == "variable":
+            data["inputsValues"] = vault.conceal_named(
+                data.get("inputsValues") or {}, self.secret_outputs
+            )
+            data["assign"] = [
+                row | {"right": vault.conceal(row.get("right"), secret=self._is_key(row["left"]))}
+                for row in data.get("assign") or ()
+            ]
+        return plain(vault.conceal(data, scan=scan))  # type: ignore[no-any-return]
+
+    def _is_key(self, output: str) -> bool:
+        return output in self.secret_outputs or is_secret_name(output)
 
 
 @dataclass(eq=False, repr=False)
@@ -88,6 +109,10 @@ class Canvas:
         if len(self.problems) == _MAX_PROBLEMS:
             raise self.refusal("too-large", "There may be more problems.", "Fix these first.")
 
+    def suggest(self, name: str, known: Iterable[str]) -> str:
+        """Comparing names is slow, so only the first problems get a suggestion."""
+        return did_you_mean(name, known) if len(self.problems) < 20 else "Correct it."
+
     def refusal(self, code: str, message: str, fix: str) -> FlowDefinitionError:
         """The error for a problem that stops the reading."""
         problem = Problem(code, message, fix, self.file)
@@ -97,9 +122,6 @@ class Canvas:
         if not isinstance(raw, dict):
             fix = 'Give {"nodes": [...], "edges": [...]}.'
             raise self.refusal("bad-canvas", "A canvas is a JSON object.", fix)
-        if _too_deep(raw):
-            message = f"The canvas's JSON is nested over {_MAX_DEPTH} deep."
-            raise self.refusal("too-large", message, "Flatten it.")
         for key in ("nodes", "edges"):
             if not isinstance(raw.get(key), list):
                 fix = "Give a canvas that was saved from the free-layout editor."
@@ -141,6 +163,9 @@ class Canvas:
                 where = f"has no id for blocks[{index}]." if owner else f"nodes[{index}] has no id."
                 self.report("bad-node", where, _SAVE_AGAIN, owner)
                 continue
+            if len(raw["id"]) > _LONGEST_ID:
+                message = f"A node's id is over {_LONGEST_ID} characters long."
+                raise self.refusal("too-large", message, "Shorten it.")
             if not _is_text(raw.get("type")):
                 self.report("bad-node", "has no type.", _SAVE_AGAIN, raw["id"])
                 raw = raw | {"type": ""}
@@ -205,14 +230,14 @@ class Canvas:
             if not port and level.nodes[source].type in CONDITIONS:
                 message = f"has an edge to {target!r} from none of its ports."
                 self.report("bad-edge", message, "Give the edge a sourcePortID.", source)
-            ports = level.wiring.get_edge_data(source, target, {}).get("ports", {})
-            level.wiring.add_edge(source, target, ports=ports | {port: None})
+            level.wiring.add_edge(source, target)
+            level.wiring[source][target].setdefault("ports", {})[port] = None
         elif decoration.isdisjoint((source, target)):
             known = next((id for id in (source, target) if id in level.nodes), owner)
             for id in dict.fromkeys(id for id in (source, target) if id not in level.nodes):
                 edge_text = f"edge from {source!r} to {target!r}, but no node {id!r} at that level."
                 message = f"has an {edge_text}" if known else f"There is an {edge_text}"
-                self.report("unknown-node", message, did_you_mean(id, level.nodes), known)
+                self.report("unknown-node", message, self.suggest(id, level.nodes), known)
 
     def _check_ends(self, level: Level, owner: str | None) -> None:
         first, last = ("block-start", "block-end") if owner else ("start", "end")
@@ -238,12 +263,3 @@ class Canvas:
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value.strip())
-
-
-def _too_deep(raw: Any) -> bool:
-    layer = [raw]
-    for _ in range(_MAX_DEPTH):
-        inside = (holder.values() if type(holder) is dict else holder for holder in layer)
-        if not (layer := [v for values in inside for v in values if type(v) in (dict, list)]):
-            return False
-    return True

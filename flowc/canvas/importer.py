@@ -116,9 +116,8 @@ def canvas_input(graph: FlowGraph, data: Any) -> dict[str, Any]:
 
 def masked_inputs(graph: FlowGraph, data: Mapping[str, Any]) -> dict[str, Any]:
     """The inputs for a report: without keys, nor anything that the canvas uses as one."""
-    secret, vault = canvas_of(graph).by_name[graph.start].secret_outputs, Vault()
-    hidden = {name: vault.conceal(data[name], secret=True) for name in secret & data.keys()}
-    return plain(vault.conceal({**data, **hidden}))  # type: ignore[no-any-return]
+    secret = canvas_of(graph).by_name[graph.start].secret_outputs
+    return plain(Vault().conceal_named(data, secret))  # type: ignore[no-any-return]
 
 
 def canvas_outputs(result: FlowResult[Any], *, masked: bool = False) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from pydantic import BaseModel
 
 from flowc.canvas.binding import input_names, step_types
 from flowc.canvas.document import CONDITIONS, Canvas, CanvasNode, Level
-from flowc.canvas.masking import Vault
 from flowc.canvas.nodes.base import Step
 from flowc.canvas.nodes.condition import chosen_port
 from flowc.canvas.nodes.plain import RequireEnd
@@ -42,6 +41,8 @@ class _Lowering:
     def graph(
         self, name: str, state: type[BaseModel], level: Level, entries: Sequence[str]
     ) -> FlowGraph:
+        for node in (*level.of_type("break"), *level.of_type("continue")):  # these end their path
+            level.wiring.remove_edges_from(list(level.wiring.out_edges(node.id)))
         reached = {id for layer in nx.bfs_layers(level.wiring, list(entries)) for id in layer}
         order = [id for id in nx.topological_sort(level.wiring) if id in reached]
         nodes, last = [], END
@@ -78,10 +79,10 @@ class _Lowering:
 
     def _step(self, node: CanvasNode) -> Step:
         reads = sorted({str(ref) for ref in node.refs})
-        meaning = {key: value for key, value in node.data.items() if key not in _LOOKS}
-        shared = self.canvas.globals if node.type == "start" else {}
         # Without its keys, so that a stored run can go on once a key has been replaced.
-        mark = digest([node.type, plain(Vault().conceal(meaning)), plain(shared), reads], 4)
+        meaning = {k: v for k, v in node.masked_data(scan=False).items() if k not in _LOOKS}
+        shared = plain(self.canvas.globals) if node.type == "start" else {}
+        mark = digest([node.type, meaning, shared, reads], 4)
         return self.types[node.type](node.id, reads=reads or (), digest=mark, node=node)
 
     def _spare(self, name: str) -> str:

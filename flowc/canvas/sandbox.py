@@ -109,6 +109,7 @@ def _take_worker() -> Worker:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C is for the parent to act on
         env=environment | {"PYTHONPATH": str(Path(engine.origin).parents[1])},
     )
 

@@ -25,6 +25,7 @@ _PRELUDE = """
       const value = await (typeof main === "function" ? main({ params }) : ret);
       reply = stringify({ __proto__: null, value, stdout: lines.join("") });
     } catch (error) {
+      reply = '{"limit":"memory"}';  // stands if there is no room to describe the error
       const text = error instanceof Error ? `${error}\\n${error.stack}` : show(error);
       reply = stringify({ __proto__: null, error: text });
     }

@@ -11,6 +11,8 @@ from typing import Any
 from flowc.canvas.settings import NodeError
 
 Schema = Mapping[str, Any]
+#: Of JSON values. The state holds them a few levels further down, within its own limit.
+MAX_DEPTH = 90
 
 
 def is_number(value: Any) -> bool:
@@ -53,10 +55,19 @@ def parse_json(text: str) -> Any:
     def refuse(word: str) -> None:
         raise ValueError(f"{word} is not a JSON value")
 
-    try:
-        return json.loads(text, parse_constant=refuse)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    with suppress(RecursionError):
+        if not is_too_deep(value := json.loads(text, parse_constant=refuse)):
+            return value
+    raise ValueError(f"it is nested over {MAX_DEPTH} deep")
+
+
+def is_too_deep(value: Any) -> bool:
+    layer: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        inside = (holder.values() if isinstance(holder, dict) else holder for holder in layer)
+        if not (layer := [v for values in inside for v in values if isinstance(v, dict | list)]):
+            return False
+    return True
 
 
 def from_editor(value: Any, schema: Schema) -> Any:
@@ -123,10 +134,10 @@ def checked(values: dict[str, Any], schema: Schema, where: str) -> dict[str, Any
     if not schema:
         return values
     faults: list[str] = []
-    values = conform(values, schema, where, faults)
+    complete: dict[str, Any] = conform(values, schema, where, faults)
     if faults:
         raise NodeError(f"{summary(faults)}.")
-    return values
+    return complete
 
 
 def summary(faults: list[str]) -> str:

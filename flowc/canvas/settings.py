@@ -31,6 +31,8 @@ class NodeError(FlowcError):
 class Limits:
     canvas_bytes: int = 8 * MIB
     nodes: int = 2_000
+    #: Of the start node.
+    inputs: int = 500
     #: Loops within loops.
     nesting: int = 8
     loop_items: int = 10_000

@@ -12,8 +12,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
-from flowc.canvas.masking import Vault, is_secret_name, masked
-from flowc.canvas.schemas import Schema, conform, default_of, properties, required, summary
+from flowc.canvas.masking import Vault, is_secret_name
+from flowc.canvas.schemas import (
+    MAX_DEPTH,
+    Schema,
+    conform,
+    default_of,
+    is_too_deep,
+    properties,
+    required,
+    summary,
+)
 from flowc.ir.validation import is_name
 from flowc.state.merge import Merge
 
@@ -54,11 +63,10 @@ def identifiers(texts: Iterable[str], taken: Collection[str] = ()) -> dict[str, 
     return names
 
 
-def state_model(schema: Schema, read: Iterable[str], secret: Iterable[str]) -> type[CanvasState]:
-    """The model for a start node's schema. It also takes the undeclared inputs that are `read`."""
-    undeclared = {name: {} for name in (*required(schema), *sorted(read))}
-    declared = dict(properties(schema))
-    inputs = declared | {name: {} for name in undeclared if name not in declared}
+def state_model(schema: Schema, names: Iterable[str], secret: Iterable[str]) -> type[CanvasState]:
+    """The model for a start node's schema. Those of `names` that it lacks take any value."""
+    inputs = dict(properties(schema))
+    inputs |= {name: {} for name in sorted(names) if name not in inputs}
     return _model(json.dumps([inputs, required(schema), sorted(secret)]))
 
 
@@ -77,15 +85,15 @@ def _model(description: str) -> type[CanvasState]:
     fields: dict[str, Any] = {}
     for name, field in identifiers(inputs, _RESERVED).items():
         schema, hidden = inputs[name], name in secret or is_secret_name(name)
-        default = Vault().conceal(default_of(schema), secret=hidden)
-        optional = name not in needed or default is not None
+        optional = name not in needed or default_of(schema) is not None
         hint: Any = Any if hidden else _SCALARS.get(schema.get("type"), Any)
+        # An input that is left out starts as None, for which `_accept` gives its default.
+        absent: Any = (
+            {"default_factory": lambda: None, "validate_default": True} if optional else {}
+        )
         fields[field] = Annotated[
             hint | None if optional and hint is not Any else hint,
-            Field(
-                validation_alias=name,
-                **({"default_factory": lambda: None, "validate_default": True} if optional else {}),  # type: ignore[arg-type]
-            ),
+            Field(validation_alias=name, **absent),
             BeforeValidator(partial(_accept, name, schema, optional, hidden)),
             WithJsonSchema(_json_schema(schema, hidden)),
         ]
@@ -97,12 +105,9 @@ _RESERVED = frozenset({*dir(CanvasState), *CanvasState.model_fields, "Config"})
 
 def _accept(name: str, schema: Schema, optional: bool, secret: bool, value: Any) -> Any:
     vault = Vault()
-    faults: list[str] = []
-    try:
-        value = conform(vault.reveal(value), schema, name, faults)
-        value = vault.conceal(value, secret=secret)
-    except (RecursionError, TypeError):
-        faults.append(f"{name} must be JSON data of ordinary depth")
+    faults = [f"{name} is nested over {MAX_DEPTH} deep"] if is_too_deep(value) else []
+    if not faults:
+        value = vault.conceal(conform(vault.reveal(value), schema, name, faults), secret=secret)
     if value is None and not optional:
         faults.append(f"{name} is required")
     if faults:
@@ -119,6 +124,10 @@ def _json_schema(schema: Schema, secret: bool) -> dict[str, Any]:
         shown["type"] = "object"
     elif shown.get("type") == "date-time":
         shown |= {"type": "string", "format": "date-time"}
-    if not secret and (default := default_of(schema)) is not None and masked(default) == default:
+    if (
+        not secret
+        and (default := default_of(schema)) is not None
+        and Vault().conceal(default) == default
+    ):
         shown["default"] = default
     return shown

@@ -14,7 +14,6 @@ from flowc.canvas.masking import is_secret_name
 from flowc.canvas.settings import NodeError, Settings
 
 MAX_REDIRECTS = 10
-_FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 
 
 def guarded_client(settings: Settings) -> httpx2.AsyncClient:
@@ -42,7 +41,7 @@ class _Guarded(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, headers = request.url, request.headers.copy()
         *others, last = await self._addresses(url)
-        first = request.extensions.setdefault("first_url", url)  # type: ignore[attr-defined]
+        first = request.extensions.setdefault("first_url", url)
         upgraded = (first.port, url.port, url.scheme) == (None, None, "https")
         if first.host != url.host or not (upgraded or _port(first) == _port(url)):
             for name in filter(is_secret_name, list(headers)):
@@ -93,8 +92,9 @@ class _Guarded(httpx2.AsyncBaseTransport):
                         f"The response is over {limit:,} bytes. "
                         "Ask for less, or raise Limits.response_bytes."
                     )
-        kept = [pair for pair in response.headers.raw if pair[0].decode().lower() not in _FRAMING]
-        return httpx2.Response(response.status_code, headers=kept, content=bytes(body))
+        if response.headers.pop("content-encoding", None):  # the body is decoded now
+            response.headers.pop("content-length", None)
+        return httpx2.Response(response.status_code, headers=response.headers, content=bytes(body))
 
 
 def _port(url: httpx2.URL) -> int:

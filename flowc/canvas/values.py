@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 from flowc.canvas.masking import is_secret_name, precedes_secret
 from flowc.canvas.schemas import from_editor, is_number, parse_json
-from flowc.errors import did_you_mean
 from flowc.ir.graph import Mistake
 
 #: What a reference gives when its node did not run, or has no such output.
@@ -81,6 +80,7 @@ class Parser:
     roots: Mapping[str, str]
     #: The loop around each node that is inside one.
     loops: Mapping[str, str]
+    suggest: Callable[[str, Iterable[str]], str]
     refs: list[Ref] = field(default_factory=list)
     #: Those that end up as keys.
     secret_refs: list[Ref] = field(default_factory=list)
@@ -121,8 +121,7 @@ class Parser:
             fix = "Collect the value in that loop's outputs, and refer to the loop."
             self.mistakes.append(Mistake("unknown-node", message, fix))
         else:
-            # Comparing names is slow, so a node with many bad references gets one suggestion.
-            fix = "Correct it." if self.mistakes else did_you_mean(root, self.roots)
+            fix = "Correct it." if self.mistakes else self.suggest(root, self.roots)
             self.mistakes.append(Mistake("unknown-node", f"refers to no node: {root!r}.", fix))
         return ref
 

@@ -38,7 +38,10 @@ class Step(Action):
     @classmethod
     def parts(cls, data: Values) -> Values:
         """What the type takes from `data`, to be parsed. Raises `NodeError` if it is malformed."""
-        return {"inputs": bindings(data, "inputsValues")}
+        return {
+            "inputs": bindings(data, "inputsValues"),
+            "collect": bindings(data, "outputsValues"),
+        }
 
     @classmethod
     def faults(cls, node: CanvasNode) -> Iterator[Mistake]:
@@ -63,9 +66,7 @@ class Step(Action):
 
     def writes(self, outputs: Values, vault: Vault) -> Values:
         outputs = checked(outputs, self.node.outputs, "outputs")
-        for name in self.node.secret_outputs & outputs.keys():
-            outputs = outputs | {name: vault.conceal(outputs[name], secret=True)}
-        return self.record(vault.conceal(outputs))
+        return self.record(vault.conceal_named(outputs, self.node.secret_outputs))
 
     def record(self, outputs: Values, **more: Any) -> Values:
         return {"canvas_nodes": {"id": self.id, "outputs": outputs, **more}}

@@ -13,7 +13,6 @@ from flowc.canvas.nodes.base import Step, Values, bindings
 from flowc.canvas.schemas import from_editor, type_of
 from flowc.canvas.scope import Scope, enclosing
 from flowc.canvas.settings import NodeError
-from flowc.canvas.values import Named
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.context import Context
 from flowc.kernel.session import Pacer
@@ -29,10 +28,11 @@ class Loop(Step):
 
     @classmethod
     def parts(cls, data: Values) -> Values:
-        over = {"loopFor": data["loopFor"]} if data.get("loopFor") else {}
-        inputs = Named(super().parts(data)["inputs"] | over)
-        collect = bindings(data, "loopOutputs") or bindings(data, "outputsValues")
-        return {"inputs": inputs, "collect": collect}
+        parts = super().parts(data)
+        if data.get("loopFor"):
+            parts["inputs"]["loopFor"] = data["loopFor"]
+        parts["collect"].update(bindings(data, "loopOutputs"))
+        return parts
 
     def children(self) -> Sequence[FlowGraph]:
         return [self._body.graph]

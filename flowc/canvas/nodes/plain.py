@@ -77,7 +77,7 @@ class Variable(Step):
 
     async def work(self, inputs: Values, scope: Scope, ctx: Context) -> Values:
         assign = self.node.parts["assign"]
-        return scope.resolve(assign) if assign else inputs  # type: ignore[no-any-return]
+        return scope.resolve(assign) if assign else inputs
 
 
 def custom_types(settings: Settings) -> dict[str, Callable[..., Any]]:
