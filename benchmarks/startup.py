@@ -1,6 +1,7 @@
-"""How long `import flowc` and the commands take, beside the least that any pydantic program does."""
+"""How long `import flowc` and the commands take, beside a bare pydantic program."""
 
 import asyncio
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -21,17 +22,18 @@ for name, after in (("a", "b"), ("b", "c"), ("c", END)):
 """
 #: Python's arguments, what the output must hold, and the goal as a multiple of the floor.
 COMMANDS = {
-    "floor": (["-c", FLOOR], "", ""),
-    "`import flowc`": (["-c", "import flowc"], "", 1.5),
-    "Defining a flow": (["small.py"], "", ""),
-    "`flowc validate`": (["-m", "flowc", "validate", "small.py"], "is valid", 4),
-    "`flowc run`": (["-m", "flowc", "run", "small.py"], '"n": 3', 4),
-    "`flowc compile`": (["-m", "flowc", "compile", "small.py", "-t", "langgraph", "-o", "out"], "graph.py", 4),
+    "floor": (f"-c '{FLOOR}'", "", ""),
+    "`import flowc`": ("-c 'import flowc'", "", 1.5),
+    "Defining a flow": ("small.py", "", ""),
+    "`flowc validate`": ("-m flowc validate small.py", "is valid", 4),
+    "`flowc run`": ("-m flowc run small.py", '"n": 3', 4),
+    "`flowc compile`": ("-m flowc compile small.py -t langgraph -o out", "graph.py", 4),
 }
 
 
-async def succeeds(folder: str, arguments: list[str], expected: str) -> bool:
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+async def succeeds(folder: str, arguments: str, expected: str) -> bool:
+    command = [sys.executable, *shlex.split(arguments)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     return done.returncode == 0 and expected in done.stdout
 
 

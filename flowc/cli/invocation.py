@@ -26,7 +26,6 @@ from flowc.requests import Reply
 from flowc.runners.base import Runner, RunnerOptions
 from flowc.runners.local import FlowRunner
 from flowc.state import secrets
-from flowc.state.codec import plain
 from flowc.stores.base import Store
 from flowc.terminal import as_json, can_prompt, counted, describe_request, escaped, say
 
@@ -152,7 +151,7 @@ class Invocation:
             return {}
         from flowc.canvas import canvas_outputs
 
-        return {"outputs": plain(canvas_outputs(result))}
+        return {"outputs": canvas_outputs(result, masked=True)}
 
     def _refusal(self, error: BaseException) -> dict[str, Any]:
         """What `--json` prints when there is no result, under the same keys."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -46,6 +46,10 @@ class PostgresStore(SqlStore):
             with suppress(StoreError):  # a lost connection has freed it already
                 self._read("SELECT pg_advisory_unlock(?::bigint)", number)
             self._held.discard(number)
+
+    def claim_descriptors(self) -> Iterable[int]:
+        connection = self._connection
+        return [] if connection is None or connection.closed else [connection.fileno()]
 
     def compact(self) -> None:
         with self._lock, self._transaction(write=False) as execute:

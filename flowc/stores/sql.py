@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import threading
 import time
+import weakref
 import zlib
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -59,6 +61,7 @@ class SqlStore(Store):
         self._writer = threading.Lock()  # held while a background write is on its way
         self._saved_shapes: set[str] = set()
         self._behind = False  # the last write failed, and left its records queued
+        _stores.add(self)
 
     @abstractmethod
     def explained(self) -> AbstractContextManager[None]:
@@ -70,6 +73,10 @@ class SqlStore(Store):
 
     @abstractmethod
     def _try_claim(self, key: str) -> Release | None: ...
+
+    @abstractmethod
+    def claim_descriptors(self) -> Iterable[int]:
+        """The open files that keep this store's claims alive."""
 
     @abstractmethod
     def _disconnect(self) -> None: ...
@@ -265,6 +272,21 @@ class SqlStore(Store):
             f"The store {self.name} cannot be read or written ({cause}). {fix}, "
             "and try again. What it held is whole."
         )
+
+
+_stores: weakref.WeakSet[SqlStore] = weakref.WeakSet()
+
+
+def _disown_claims() -> None:
+    """A forked child, such as a process pool's, would keep the claims of a parent that has died."""
+    with open(os.devnull) as nothing:
+        for store in _stores:
+            for descriptor in store.claim_descriptors():
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_claims)
 
 
 def key_hash(key: str) -> bytes:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from flowc.stores.base import Release
 from flowc.stores.sql import BUSY_TIMEOUT, Execute, SqlStore, key_hash
 
 _SETUP = "\nsetup"  # not a run's id, as those are printable
+# Closing a new file would drop the locks that another thread's connection had taken on it by then.
+_creating = threading.Lock()
 
 
 class SqliteStore(SqlStore):
@@ -27,6 +30,10 @@ class SqliteStore(SqlStore):
         super().__init__(str(self.path))
         self._claims = Path(f"{self.path}.claims")
         self._connection: sqlite3.Connection | None = None
+        self._descriptors: set[int] = set()
+
+    def claim_descriptors(self) -> Iterable[int]:
+        return self._descriptors
 
     def compact(self) -> None:
         with self._lock, self._transaction(write=False) as execute:
@@ -41,6 +48,8 @@ class SqliteStore(SqlStore):
                 with ExitStack() as held:
                     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
                     held.callback(os.close, descriptor)
+                    self._descriptors.add(descriptor)
+                    held.callback(self._descriptors.discard, descriptor)
                     if not lock_descriptor(descriptor, blocking=False):
                         return None
                     # The last holder may have removed the file after it was opened here.
@@ -68,7 +77,7 @@ class SqliteStore(SqlStore):
             if self.path.is_dir():
                 raise self._unusable("it is a folder", "Give the path of a file")
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
+            with _creating, suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)  # SQLite's other files take this mode
             self._claims.mkdir(mode=0o700, exist_ok=True)
 

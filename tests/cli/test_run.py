@@ -178,6 +178,19 @@ def test_output_is_utf8_in_any_locale(flowc, monkeypatch):
     assert flowc("run", "flows.py:simple", "-i", '{"log": ["café"]}').json["log"] == ["café"]
 
 
+def test_a_canvas_takes_inputs_and_gives_outputs(flowc):
+    inputs = {"type": "object", "properties": {"name": {"type": "string"}}}
+    greeting = {"type": "template", "content": "Hello, {{start_0.name}}"}
+    nodes = [
+        {"id": "start_0", "type": "start", "data": {"outputs": inputs}},
+        {"id": "end_0", "type": "end", "data": {"inputsValues": {"greeting": greeting}}},
+    ]
+    edges = [{"sourceNodeID": "start_0", "targetNodeID": "end_0"}]
+    flowc.write("my canvas.json", json.dumps({"nodes": nodes, "edges": edges}))
+    done = flowc("run", "my canvas.json", "--input", '{"name": "Ada"}', "--json")
+    assert done.json["outputs"] == {"greeting": "Hello, Ada"}
+
+
 def test_threads(quick):
     quick("run", "flows.py:chat", "--thread", "t")
     assert quick("run", "flows.py:chat", "--thread", "t").json["log"] == ["hi", "hi"]

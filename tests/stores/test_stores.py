@@ -90,10 +90,11 @@ def test_many_openers_of_a_new_store_and_claimants_of_one_key(location):
     assert len(open_store(location).runs()) == 6
 
 
-def test_a_dead_process_frees_its_claim(location):
+def test_a_dead_process_frees_its_claim_though_its_child_lives(location):
     script = (
-        "import sys; from flowc.stores import open_store\n"
-        "release = open_store(sys.argv[1]).claim('r'); print(flush=True); input()"
+        "import os, sys; from flowc.stores import open_store\n"
+        "release = open_store(sys.argv[1]).claim('r')\n"
+        "os.fork() or print(flush=True); sys.stdin.read()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script, location], **pipes) as holder:
@@ -101,7 +102,7 @@ def test_a_dead_process_frees_its_claim(location):
         store = open_store(location)
         assert store.claim("r") is None
         holder.kill()
-    store.claim("r", wait=60)()
+        store.claim("r", wait=60)()
 
 
 @pytest.mark.parametrize("location", ["", 5, "sqlite:///a.db", "mysql://me:secret@host/db"])
