@@ -112,7 +112,7 @@ class Scope:
                 await self._settle(lambda: pausing and self._unclaimed, REPLAY_GRACE)
         finally:
             self._closed = True
-            for task in self._tasks:
+            for task in self._tasks if self._running else ():  # their calls must not outlive it
                 task.cancel()
         if failure is not None:
             self._forget_escaped(failure)

@@ -12,6 +12,7 @@ from flowc.errors import StoreError
 from flowc.events import Event
 from flowc.kernel.run import Run
 from flowc.stores.base import Release, RunInfo, Store
+from flowc.tools.functions import wake_up
 
 #: How often a process looks at what others have done to a run, in seconds.
 POLL = 0.1
@@ -72,7 +73,7 @@ class ActiveRun:
         self.release()
         for waiter in self.waiters:
             with suppress(RuntimeError):  # its loop has closed
-                waiter.get_loop().call_soon_threadsafe(_wake, waiter)
+                waiter.get_loop().call_soon_threadsafe(wake_up, waiter)
 
     async def _watch(self, store: Store) -> None:
         """Stops the run if another process cancels it, or if its progress cannot be stored."""
@@ -84,11 +85,6 @@ class ActiveRun:
                     self.interrupt(asyncio.CancelledError())
         except StoreError as error:
             self.interrupt(error)
-
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
 
 
 async def events_of(active: ActiveRun, task: asyncio.Task[Any]) -> AsyncGenerator[Event, None]:

@@ -85,7 +85,10 @@ class Codec:
             self.classes.name(cls)
             if records.is_frozen(value):
                 return value
-            fields = {name: freeze(part, depth) for name, part in records.parts(value).items()}
+            fields = records.parts(value)
+            for name, part in fields.items():
+                if type(part) not in _FROZEN:
+                    fields[name] = freeze(part, depth)
             return records.build(cls, fields, frozen=True)
         self.encode(value, depth=depth)
         return value
@@ -109,7 +112,10 @@ class Codec:
         if cls is list or cls is FrozenList:
             return [encode(item, masked=masked, depth=depth) for item in value]
         if cls is dict or cls is FrozenDict:
-            if all(type(key) is str and key.isprintable() for key in value) and "$" not in value:
+            for key in value:
+                if type(key) is not str or key == "$" or not key.isprintable():
+                    break
+            else:
                 return {k: encode(item, masked=masked, depth=depth) for k, item in value.items()}
             pairs = [list(pair) for pair in value.items()]
             return {"$": "dict", "v": encode(pairs, masked=masked, depth=depth - 1)}

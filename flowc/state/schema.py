@@ -19,17 +19,6 @@ from flowc.state.merge import Merge, Reset
 Values = dict[str, Any]
 #: One node's checked writes: frozen values or `Reset`s, and lists for rules that accumulate.
 Update = dict[str, Any]
-_new = object.__new__
-# A state is built for every superstep, and its slots' own setters are the quickest way in.
-_set_fields, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in (
-        "__dict__",
-        "__pydantic_fields_set__",
-        "__pydantic_extra__",
-        "__pydantic_private__",
-    )
-)
 
 
 def declared_rules(model: type[BaseModel]) -> dict[str, Merge]:
@@ -117,15 +106,15 @@ class Schema:
 
     def instance(self, values: Values, *, frozen: bool = True) -> Any:
         """The model around these values, which are not validated again."""
-        state = _new(self.model)
-        _set_fields(state, frozen_dict(values, FrozenFields) if frozen else values)
-        _set_given(state, self._all_set if frozen else set(values))
-        _set_extra(state, self._extra)
-        _set_private(state, None)
+        state = object.__new__(self.model)
+        records.set_fields(state, frozen_dict(values, FrozenFields) if frozen else values)
+        records.set_given(state, self._all_set if frozen else set(values))
+        records.set_extra(state, self._extra)
+        records.set_private(state, None)
         if self._has_private:
             # Private attributes are derived afresh, on a copy that may be written to.
             private = self.model.model_construct(**values).__pydantic_private__
-            _set_private(
+            records.set_private(
                 state,
                 private and (frozen_dict if frozen else dict)(private),
             )

@@ -7,6 +7,7 @@ import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,19 +30,29 @@ def as_async(fn: Callable[..., Any]) -> AsyncFunction:
 
 
 async def _in_thread(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    def call() -> Any:
-        try:
-            return fn(*args, **kwargs)
-        except StopIteration as error:  # a future refuses it, and would never finish
-            raise RuntimeError("The function raised StopIteration.") from error
+    loop = asyncio.get_running_loop()
+    finished = loop.create_future()
 
-    future = _threads.submit(contextvars.copy_context().run, call)
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(wake_up, finished)
+
+    # Not wrap_future: it is slower, and hangs if the function raises StopIteration.
+    future = _threads.submit(contextvars.copy_context().run, fn, *args, **kwargs)
+    future.add_done_callback(wake)
     try:
-        result = await asyncio.wrap_future(future)
+        await finished
     except asyncio.CancelledError:
+        future.cancel()
         abandoned.get([]).append(future)
         raise
-    return await result if inspect.isawaitable(result) else result
+    result = future.result()
+    return result if type(result) is dict else await resolved(result)
+
+
+def wake_up(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 async def resolved(value: Any) -> Any:
