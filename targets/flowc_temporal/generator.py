@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Unpack
 
+from flowc.codegen.layout import Expression, quoted
 from flowc.ir.graph import FlowGraph
 from flowc.targets import Project, Source, Target
+from flowc_temporal.names import task_queue, type_name
 
 if TYPE_CHECKING:
     from flowc.runners.base import Runner, RunnerOptions
+    from flowc.stores.base import Store
 
 
 class TemporalTarget(Target):
@@ -21,7 +25,47 @@ class TemporalTarget(Target):
         return "workflow.py"
 
     def generate(self, source: Source) -> Project:
-        raise NotImplementedError
+        graph = source.graph
+        names = {
+            "decorator": "\n".join(
+                _call(0, "@workflow.defn", _name(graph.name), "sandboxed=False")
+            ),
+            "task_queue": task_queue(graph),
+            "activities": [_activity(name) for name in graph.nodes],
+        }
+        files = ("workflow.py", "worker.py")
+        return Project({f: source.render("flowc_temporal", f"{f}.jinja", **names) for f in files})
 
     def runner(self, module: ModuleType, **options: Unpack[RunnerOptions]) -> Runner[Any]:
-        raise NotImplementedError
+        from flowc_temporal.runner import TemporalRunner
+
+        return TemporalRunner(module, **options)
+
+    async def cancel_run(self, store: Store, run_id: str) -> None:
+        from flowc_temporal.closing import cancel_workflow
+        from flowc_temporal.connection import connect
+
+        await cancel_workflow(await connect(), store, run_id)
+
+    async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:
+        from flowc_temporal.closing import delete_payloads
+
+        for _, run_id in runs:
+            await store.io(delete_payloads, store, run_id)
+
+
+def _activity(node: str) -> str:
+    lines = [
+        *_call(4, "@activity.defn", _name(node)),
+        *_call(4, f"async def visit_{node}", "self", "task: Any", suffix=" -> Any:"),
+        *_call(8, "return await self.visit", quoted(node), "task"),
+    ]
+    return "\n".join(lines)
+
+
+def _name(name: str) -> str:
+    return f"name={quoted(type_name(name))}"
+
+
+def _call(indent: int, head: str, *arguments: str, suffix: str = "") -> list[str]:
+    return Expression(f"{head}(", [Expression(a) for a in arguments], ")").lines(indent, suffix)

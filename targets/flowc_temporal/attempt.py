@@ -1,0 +1,115 @@
+"""One attempt at an activity. It heartbeats its journal, so a retry goes on where it stopped.
+
+The work runs on the event loop of the user's code, and all else on the worker's.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextvars import ContextVar
+from typing import Any
+
+from temporalio import activity
+
+from flowc.kernel.progress import Record
+from flowc.tools.functions import as_async
+from flowc_temporal.log import Report, Task
+from flowc_temporal.payloads import ROOM
+from flowc_temporal.reporting import Reporter
+
+#: Seconds between heartbeats, with and without new work to keep. A cancel comes with their reply.
+BEAT, _IDLE_BEAT = 0.1, 1.0
+_current: ContextVar[Attempt] = ContextVar("attempt")
+
+
+def to_current_attempt(record: Record) -> None:
+    """A sink for a run that several attempts share."""
+    if attempt := _current.get(None):
+        attempt.records.append(record)
+
+
+class Attempt(Reporter):
+    def __init__(
+        self,
+        task: Task,
+        work: Callable[[Attempt], Awaitable[Callable[[], Report]]],
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        """`work` returns the function that writes its report."""
+        self.info = activity.info()
+        super().__init__(task, next(iter(self.info.heartbeat_details), None))
+        #: Whether Temporal has given this attempt up, so that another will take its place.
+        self.abandoned = False
+        self._loop, self._interrupted = loop, False
+        self._working: asyncio.Task[Any] | None = None
+        self._kept, self._kept_count = self.carried, 0
+        self.finished: Future[Report] = asyncio.run_coroutine_threadsafe(self._run(work), loop)
+
+    def interrupt(self) -> None:
+        """Cancels the work, which then reports what it had finished. Any thread may call this."""
+        self._loop.call_soon_threadsafe(self._cancel)
+
+    async def reported(self, *, outlives: bool) -> Report:
+        """Heartbeats until the work reports. With `outlives`, a retry may wait for it in turn."""
+        finished, last = asyncio.wrap_future(self.finished), time.monotonic()
+        finished.add_done_callback(lambda _: finished.cancelled() or finished.exception())
+        while not finished.done():
+            try:
+                await asyncio.wait([finished], timeout=BEAT)
+                due = len(self.records) > self._kept_count or time.monotonic() > last + _IDLE_BEAT
+                if due and not finished.done():
+                    await self._beat()
+                    last = time.monotonic()
+            except asyncio.CancelledError:
+                why = activity.cancellation_details()
+                if why and why.cancel_requested:
+                    self.interrupt()
+                    continue
+                if not outlives:
+                    self.abandoned = True
+                    self.interrupt()
+                await self._beat()
+                raise
+            except Exception:
+                self.interrupt()
+                raise
+        return finished.result()
+
+    async def _run(self, work: Callable[[Attempt], Awaitable[Callable[[], Report]]]) -> Report:
+        _current.set(self)
+        self._working = asyncio.current_task()
+        try:
+            if self._interrupted:
+                raise asyncio.CancelledError
+            write = await work(self)
+        except asyncio.CancelledError:
+            if not self._interrupted:
+                raise
+            write = self._interrupted_report
+        finally:
+            self._working = None
+        report: Report = await as_async(write)()
+        return report
+
+    def _cancel(self) -> None:
+        if self._working and not self._interrupted:
+            self._working.cancel()
+        self._interrupted = True
+
+    def _interrupted_report(self) -> Report:
+        report = self.partial_report()
+        report["interrupted"] = True
+        return report
+
+    async def _beat(self) -> None:
+        count = len(self.records)
+        # A retry merges and ends the run again, so it needs no more than the journal and ledger.
+        new = self.records[self._kept_count : count]
+        if new := [record for record in new if record["type"] in ("entry", "call")]:
+            fit, pack = self.payloads.fit, self.payloads.pack
+            self._kept = await as_async(lambda: fit(self._kept + pack(new), ROOM))()
+        self._kept_count = count
+        activity.heartbeat(self._kept)

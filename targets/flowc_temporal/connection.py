@@ -1,0 +1,96 @@
+"""Reaches the Temporal server, with the SDK's usual settings."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from flowc.errors import UsageError
+
+T = TypeVar("T")
+#: How long to wait for the server, and for outside workers to start, in seconds.
+_CONNECT_TIMEOUT, WORKER_WAIT = 5, 10
+#: How many times, a second apart, a call is repeated while the server is away.
+_PATIENCE = 600
+_PASSING = {
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.ABORTED,
+}
+
+
+class TemporalUnavailable(UsageError):
+    """There is no server, or no worker, to run a flow on."""
+
+
+async def connect() -> Client:
+    """A client, from the `TEMPORAL_*` variables and the `temporal.toml` profile."""
+    try:
+        config = ClientConfig.load_client_connect_config()
+    except (RuntimeError, OSError) as error:
+        raise UsageError(f"Temporal's settings cannot be read: {error}") from None
+    address = config.setdefault("target_host", "localhost:7233")
+    try:
+        async with asyncio.timeout(_CONNECT_TIMEOUT):
+            client = await Client.connect(**config)
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            await client.workflow_service.describe_namespace(request)
+    except RPCError as error:
+        raise TemporalUnavailable(
+            f"The Temporal server at {address} refused: {error.message.rstrip('.')}. "
+            "Check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
+        ) from None
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        raise TemporalUnavailable(
+            f"No Temporal server answers at {address}. Start one with `temporal server start-dev`, "
+            "or set TEMPORAL_ADDRESS (and TEMPORAL_TLS or TEMPORAL_API_KEY) for yours."
+        ) from error
+    return client
+
+
+async def await_workers(client: Client, task_queue: str) -> None:
+    """Returns once a worker polls the queue. A run would otherwise wait for one in silence."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace, task_queue=TaskQueue(name=task_queue)
+    )
+    for _ in range(WORKER_WAIT * 10):
+        if (await patiently(lambda: client.workflow_service.describe_task_queue(request))).pollers:
+            return
+        await asyncio.sleep(0.1)
+    raise TemporalUnavailable(
+        f"No worker polls the task queue {task_queue!r}. Start one with `flowc worker FLOW`. "
+        "A worker whose flow has another shape polls another queue."
+    )
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """Awaits a call that is safe to repeat, through a restart of the server."""
+    for _ in range(_PATIENCE):
+        try:
+            return await call()
+        except RPCError as error:
+            if error.status not in _PASSING:
+                raise
+        await asyncio.sleep(1)
+    return await call()
+
+
+def is_gone(error: RPCError) -> bool:
+    return error.status == RPCStatusCode.NOT_FOUND
+
+
+def cause_of(error: BaseException) -> str:
+    """The innermost message of a Temporal failure."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(getattr(error, "message", error))

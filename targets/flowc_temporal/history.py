@@ -1,0 +1,100 @@
+"""Reads a run's log out of its workflow's history, which needs no worker."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
+
+from flowc_temporal.connection import cause_of, patiently
+from flowc_temporal.log import PROCEED, Log, Report, advance
+from flowc_temporal.payloads import Part
+
+OnReport = Callable[[Report], Awaitable[None]]
+
+
+class History:
+    """A reader that remembers how far it has got."""
+
+    log: Log
+    task_queue: str
+
+    def __init__(self, client: Client, workflow_id: str, execution: str | None = None) -> None:
+        self._client, self.handle = client, client.get_workflow_handle(workflow_id)
+        self._execution, self._read, self._has_paused = execution, 0, False
+        #: Once the workflow has closed, how: completed, failed, canceled, terminated or timed_out.
+        self.closed: str | None = None
+        #: If it failed, why, and in which activity.
+        self.cause = ""
+        self.failed_activity: str | None = None
+
+    def is_open_on(self, task_queue: str) -> bool:
+        return self.closed is None and self.task_queue == task_queue
+
+    async def read(self) -> None:
+        """Reads what there is. Raises `RPCError` if there is no such workflow."""
+        self._execution = self._execution or (await self.handle.describe()).run_id
+        while not await self._scan(None, wait=False):
+            pass
+
+    async def follow(self, on_report: OnReport | None = None) -> None:
+        """Reads on until the run has paused again, or its workflow has closed."""
+        self._has_paused = False
+        while not await patiently(lambda: self._scan(on_report, wait=True)):
+            pass
+
+    async def in_flight(self) -> list[Part]:
+        """What the activities that have not reported yet have kept in their heartbeats."""
+        pending = (await self.handle.describe()).raw_description.pending_activities
+        details = [await self._decode(each.heartbeat_details.payloads) for each in pending]
+        return [part for kept in details if kept for part in kept[0]]
+
+    async def _scan(self, on_report: OnReport | None, *, wait: bool) -> bool:
+        """Reads one execution. False if the run goes on in the next."""
+        handle = self._client.get_workflow_handle(self.handle.id, run_id=self._execution)
+        async for event in handle.fetch_history_events(wait_new_event=wait):
+            if event.event_id <= self._read:
+                continue
+            kind = str(event.WhichOneof("attributes")).removesuffix("_event_attributes")
+            if kind == "workflow_execution_continued_as_new":
+                following = event.workflow_execution_continued_as_new_event_attributes
+                self._execution, self._read = following.new_execution_run_id, 0
+                return False
+            await self._fold(kind, event, on_report)
+            self._read = event.event_id
+            # Once the workflow itself has seen the pause, it needs its worker no longer.
+            if wait and kind == "workflow_task_completed" and self._has_paused:
+                break
+        return True
+
+    async def _fold(self, kind: str, event: HistoryEvent, on_report: OnReport | None) -> None:
+        details = getattr(event, f"{kind}_event_attributes", None)
+        assert details is not None
+        if kind == "workflow_execution_started":
+            self.log = (await self._decode(details.input.payloads))[1]
+            self.task_queue = details.task_queue.name
+        elif kind == "activity_task_completed":
+            [report] = await self._decode(details.result.payloads)
+            if on_report:
+                await on_report(report)
+            advance(self.log, report)
+            self._has_paused = self.log["status"] == "paused"
+        elif kind == "workflow_execution_update_accepted":
+            if (update := details.accepted_request.input).name == PROCEED:
+                _, self.log["settings"], report = await self._decode(update.args.payloads)
+                advance(self.log, report)
+        elif (end := kind.removeprefix("workflow_execution_")) in _ENDS:
+            self.closed, self.cause = end, f"The workflow was {end.replace('_', ' ')}."
+            if end == "failed":
+                error = await self._client.data_converter.decode_failure(details.failure)
+                self.cause = cause_of(error)
+                self.failed_activity = getattr(error, "activity_type", None)
+
+    async def _decode(self, payloads: Sequence[Payload]) -> list[Any]:
+        return await self._client.data_converter.decode(payloads)
+
+
+_ENDS = ("completed", "failed", "canceled", "terminated", "timed_out")

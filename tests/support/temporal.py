@@ -1,0 +1,88 @@
+"""Temporal's own development server, on a free port of the loopback interface."""
+
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support import program
+
+# The defaults poll each task queue 20 times a second, which makes every step wait.
+QUICK = {
+    "history.transferProcessorMaxPollRPS": 10000,
+    "matching.numTaskqueueReadPartitions": 1,
+    "matching.numTaskqueueWritePartitions": 1,
+}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+class TemporalServer:
+    """With `durable`, it keeps its runs in a file, and can be killed and started again."""
+
+    def __init__(self, folder, *, durable=False, settings=QUICK):
+        self.folder, self.port, self.process = Path(folder), free_port(), None
+        self.address = f"127.0.0.1:{self.port}"
+        self.program = program("temporal")
+        self.arguments = [
+            f"--dynamic-config-value={key}={value}" for key, value in settings.items()
+        ]
+        self.arguments += [f"--db-filename={self.folder / 'temporal.db'}"] if durable else []
+        #: What clients and workers need in their environment.
+        self.env = {
+            "TEMPORAL_ADDRESS": self.address,
+            "TEMPORAL_NAMESPACE": "default",
+            "TEMPORAL_CONFIG_FILE": str(self.folder / "temporal.toml"),
+            "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+            "FLOWC_PAYLOADS": str(self.folder / "payloads"),
+        }
+
+    def start(self):
+        env, log = os.environ | self.env, self.folder / "server.log"
+        (self.folder / "temporal.toml").touch()
+        command = ["server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={self.port}"]
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [self.program, *command, *self.arguments], env=env, stdout=output, stderr=output
+            )
+        ready = [self.program, "operator", "namespace", "describe", "--namespace=default"]
+        deadline = time.monotonic() + 120
+        while subprocess.run(ready, env=env, capture_output=True).returncode:
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"Temporal did not start: {log.read_text()}")
+            time.sleep(0.1)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+@pytest.fixture(scope="session")
+def temporal_server(tmp_path_factory):
+    with TemporalServer(tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture
+def temporal(temporal_server, monkeypatch):
+    """The server, with this process's environment pointing at it."""
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "FLOWC_TEMPORAL_"))]:
+        monkeypatch.delenv(name)
+    for name, value in temporal_server.env.items():
+        monkeypatch.setenv(name, value)
+    return temporal_server
