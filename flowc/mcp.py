@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import shlex
 import threading
+import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 from flowc.errors import FlowcError, MissingExtra, UsageError, did_you_mean
 from flowc.state import secrets
@@ -23,6 +25,10 @@ from flowc.tools.tool import Tool
 if TYPE_CHECKING:
     from mcp import Client
     from mcp.types import CallToolResult
+
+T = TypeVar("T")
+#: After this many seconds, a session is checked before it is used again.
+CHECK_AFTER = 5.0
 
 
 class MCPToolError(FlowcError):
@@ -112,7 +118,7 @@ class MCPServer:
         sent = {key: _revealed(value) for key, value in arguments.items()}
         work = partial(session.client.call_tool, name, sent, progress_callback=report)
         try:
-            result = await asyncio.wrap_future(session.portal.start_task_soon(work))
+            result = await session.run(work)
         except MCPError as error:
             if isinstance(error, ConnectionClosedError | SessionNotFoundError):
                 await asyncio.to_thread(session.close)
@@ -120,14 +126,17 @@ class MCPServer:
         return _value(result)
 
     async def _connected(self) -> _Session:
-        if self._session and self._session.close.alive:
-            return self._session
-        return await asyncio.to_thread(self._connect)
+        session = self._session
+        if session and session.close.alive and await session.answers():
+            return session
+        return await asyncio.to_thread(self._connect, session)
 
-    def _connect(self) -> _Session:
+    def _connect(self, lost: _Session | None) -> _Session:
         with self._lock:
-            if self._session and self._session.close.alive:
+            if self._session and self._session is not lost:  # another call got here first
                 return self._session
+            if lost:
+                lost.close()
             try:
                 session = _Session(self._opener())
             except MissingExtra:
@@ -188,13 +197,27 @@ class _Session:
         from anyio.from_thread import start_blocking_portal
 
         with ExitStack() as stack:
-            self.portal = stack.enter_context(start_blocking_portal())
+            self._portal = stack.enter_context(start_blocking_portal())
             self.client: Client = stack.enter_context(
-                self.portal.wrap_async_context_manager(opener())
+                self._portal.wrap_async_context_manager(opener())
             )
-            self.listed = self.portal.call(_list_tools, self.client)
+            self.listed = self._portal.call(_list_tools, self.client)
             #: Also runs when the session is collected, and when the program ends.
             self.close = weakref.finalize(self, _close, stack.pop_all())
+        self._checked = time.monotonic()
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        return await asyncio.wrap_future(self._portal.start_task_soon(work))
+
+    async def answers(self) -> bool:
+        """Finds a session that was lost during a pause, before a call that cannot be repeated."""
+        if time.monotonic() - self._checked >= CHECK_AFTER:
+            try:
+                self.listed = await self.run(partial(_list_tools, self.client))
+            except Exception:
+                return False
+            self._checked = time.monotonic()
+        return True
 
 
 def _close(stack: ExitStack) -> None:
@@ -220,7 +243,7 @@ async def _client(server: Any, headers: Any, timeout: float | None) -> AsyncIter
 
 
 async def _list_tools(client: Client) -> dict[str, dict[str, Any]]:
-    pages, cursors = [await client.list_tools()], set()
+    pages, cursors = [await client.list_tools(cache_mode="bypass")], set()
     while (cursor := pages[-1].next_cursor) and cursor not in cursors:
         cursors.add(cursor)
         pages.append(await client.list_tools(cursor=cursor))
@@ -240,6 +263,8 @@ def _revealed(value: Any) -> Any:
     if secrets.is_secret(type(value)):
         secrets.remember(value)
         return value.get_secret_value()
+    if isinstance(value, BaseModel):
+        return _revealed(value.model_dump(by_alias=True))
     if isinstance(value, Mapping):
         return {key: _revealed(item) for key, item in value.items()}
     return list(map(_revealed, value)) if isinstance(value, list | tuple) else plain(value)
@@ -251,7 +276,10 @@ def _value(result: CallToolResult) -> Any:
     if result.is_error:
         raise MCPToolError("\n".join(texts) or "The tool failed, and did not say why.")
     if (data := result.structured_content) is not None:
-        # Servers put a result that is not an object under this key.
+        with suppress(ValueError):
+            if json.loads("".join(texts)) == data:
+                return data
+        # Servers wrap a result that is not an object, in its structured form only.
         return data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
     if len(texts) == len(result.content):
         return "\n".join(texts)

@@ -3,16 +3,18 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Self
 
 from pydantic import SecretStr
 
 from flowc.errors import MissingExtra
 from flowc.models.chat_completions import ReplyReader, request_body
+from flowc.models.connections import Connections
 from flowc.models.protocol import Model, ModelError, ModelReply, ModelRequest, OnToken
 from flowc.state import secrets
 
@@ -20,6 +22,23 @@ from flowc.state import secrets
 LONGEST_WAIT = 300.0
 _CONNECT_TIMEOUT = 10.0
 _SHOWN = 500  # characters of a server's error
+_OUR_HEADERS = ("accept", "authorization", "content-type", "user-agent")
+
+
+def _sdk() -> Any:
+    try:
+        import openai
+    except ImportError:
+        raise MissingExtra("OpenAIModel", "openai") from None
+    return openai
+
+
+# Models with different keys share these connections, so no cookie may pass between them.
+_SHARED = Connections(
+    lambda: _sdk().DefaultAsyncHttpxClient(
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    )
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,7 +49,7 @@ class OpenAIModel(Model):
     that a key never goes to a server that it was not meant for.
     """
 
-    base_url: str | None = None
+    base_url: str | None = field(default=None, repr=False)
     api_key: str | SecretStr | None = field(default=None, repr=False)
     #: An `httpx2.AsyncClient`, which stays the caller's, or a function that makes one per loop.
     http_client: Any = field(default=None, repr=False)
@@ -42,8 +61,7 @@ class OpenAIModel(Model):
     def __post_init__(self) -> None:
         if isinstance(self.api_key, str):
             self.api_key = SecretStr(self.api_key)
-        # Connections belong to one event loop, and each `run_sync` has its own.
-        self._clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[Any, None]]] = {}
+        self._connections = Connections(self.http_client) if callable(self.http_client) else _SHARED
 
     @classmethod
     def from_env(cls, name: str, **options: Any) -> Self | None:
@@ -53,9 +71,13 @@ class OpenAIModel(Model):
         return None
 
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
-        client = await self._client()
-        import openai
-
+        pool = self.http_client
+        if pool is None or callable(pool):
+            pool = await self._connections.client()
+        client = await asyncio.to_thread(self._client, pool)  # the first import takes a while
+        openai = _sdk()
+        # The SDK adds headers from the environment, which are not meant for a server named here.
+        withheld = [name for name in client.default_headers if name.lower() not in _OUR_HEADERS]
         streams = self.stream and on_token is not None
         body = request_body(self.name, request, stream=streams, json_schema=self.json_schema)
         reader = ReplyReader(on_token)
@@ -64,6 +86,7 @@ class OpenAIModel(Model):
                 "/chat/completions",
                 body=body,
                 cast_to=object,
+                options={"headers": dict.fromkeys(withheld if self.base_url else (), openai.omit)},
                 stream=streams,
                 stream_cls=openai.AsyncStream[object],
             )
@@ -78,37 +101,10 @@ class OpenAIModel(Model):
             # Not chained, as a server's own words may repeat the key.
             raise self._failure(error, client) from None
 
-    async def _client(self) -> Any:
-        loop = asyncio.get_running_loop()
-        if loop not in self._clients:
-            client = await asyncio.to_thread(self._new_client)  # the import takes a while
-            holder = self._hold(client, loop)
-            await anext(holder)
-            if self._clients.setdefault(loop, (client, holder))[0] is not client:
-                await holder.aclose()
-        return self._clients[loop][0]
-
-    async def _hold(self, client: Any, loop: Any) -> AsyncGenerator[None, None]:
-        """A loop closes its generators as it ends, and so this client's connections."""
-        async with AsyncExitStack() as stack:
-            if self.http_client is None or callable(self.http_client):
-                stack.push_async_callback(client.close)
-            try:
-                yield
-            finally:
-                if self._clients.get(loop, [None])[0] is client:
-                    del self._clients[loop]
-
-    def _new_client(self) -> Any:
-        try:
-            import openai
-        except ImportError:
-            raise MissingExtra("OpenAIModel", "openai") from None
+    def _client(self, pool: Any) -> Any:
+        openai = _sdk()
         key = self.api_key.get_secret_value() if isinstance(self.api_key, SecretStr) else ""
-        base_url, headers = self.base_url, dict[str, Any]()
-        if base_url:
-            headers = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
-        else:
+        if not (base_url := self.base_url):
             base_url = os.environ.get("OPENAI_BASE_URL", "").strip()
             key = key or os.environ.get("OPENAI_API_KEY", "")
         if not (key := key.strip()) and not base_url:
@@ -120,11 +116,12 @@ class OpenAIModel(Model):
         if base_url and not base_url.lower().startswith(("http://", "https://")):
             message = f"The base URL of model {self.name!r} must start with http:// or https://."
             raise ModelError(message, retryable=False)
+        key = key or "no-key-given"
         return openai.AsyncOpenAI(
             base_url=base_url or "https://api.openai.com/v1",
-            api_key=key or "no-key-given",
-            default_headers=headers,
-            http_client=self.http_client() if callable(self.http_client) else self.http_client,
+            api_key=key,
+            default_headers={"Authorization": f"Bearer {key}"} if self.base_url else None,
+            http_client=pool,
             max_retries=0,  # retries and timeouts are the executor's
             timeout=openai.Timeout(None, connect=_CONNECT_TIMEOUT),
         )

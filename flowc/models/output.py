@@ -25,7 +25,7 @@ class Output:
         self.schema = self._adapter.json_schema()
         # Servers want an object with properties at the top, so anything else goes inside one.
         self._wrapper: Any = None
-        if "properties" not in self.schema and "$ref" not in self.schema:
+        if "properties" not in self.schema:
             self._wrapper = create_model("Reply", value=(hint, ...))
             self.schema = self._wrapper.model_json_schema()
 
@@ -50,7 +50,7 @@ class Output:
 def _is_wrapped(text: str) -> bool:
     with suppress(ValueError):
         data = from_json(text)
-        return isinstance(data, dict) and "value" in data
+        return isinstance(data, dict) and data.keys() == {"value"}
     return False
 
 

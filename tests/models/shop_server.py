@@ -30,6 +30,11 @@ def refund(order: str) -> list[str]:
 
 
 @server.tool()
+def echo(data: dict[str, str]) -> dict[str, str]:
+    return data
+
+
+@server.tool()
 def fail() -> str:
     raise ToolError("Out of stock.")
 

@@ -20,6 +20,7 @@ from flowc import (
     ScriptedModel,
     SubFlow,
     Task,
+    compile_flow,
     generate,
 )
 
@@ -138,10 +139,11 @@ async def test_a_thread_remembers_the_chat(state):
     assert [m["content"] for m in result.state.messages] == ["One", "Reply 2", "Two", "Reply 4"]
 
 
-async def test_tokens_arrive_from_any_depth():
+@pytest.mark.parametrize("target", ["local", "langgraph", "adk"])
+async def test_tokens_arrive_from_any_depth(target):
     child = flow_of(LLM(ScriptedModel(lambda request: "a b"), "Go", into="answer"))
     worker = SubFlow(child, input=lambda item: {}, output=lambda s: None)
-    events = await events_of(runner_of(Map(lambda s: [0, 1], worker)))
+    events = await events_of(compile_flow(flow_of(Map(lambda s: [0, 1], worker)), target))
     for path in ("ask[0]/ask", "ask[1]/ask"):
         assert tokens(event for event in events if event.path == path) == ["a ", "b"]
 

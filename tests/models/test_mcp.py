@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from pydantic import SecretStr
+from pydantic import SecretStr, create_model
 from support.chat import runner_of
 
 from flowc import (
@@ -53,6 +53,11 @@ async def test_calls_at_once_share_one_process(shop):
     assert found == [{"pid": found[0]["pid"], "SHOP_KEY": "given"}] * 20
 
 
+async def test_an_object_goes_and_comes_back_whole(shop):
+    data = create_model("Data", result=(SecretStr, ...))(result="hidden")
+    assert await call(shop, "echo", data=data) == {"result": "hidden"}
+
+
 async def test_errors_name_their_cause(shop):
     with pytest.raises(MCPToolError, match="Out of stock"):
         await call(shop, "fail")
@@ -91,10 +96,13 @@ async def test_progress_streams_and_a_canceled_call_leaves_the_session_whole(sho
     assert await call(shop, "add", a=1, b=1) == 2
 
 
-async def test_a_dead_server_is_started_again_and_close_ends_it():
+async def test_a_dead_server_is_started_again_and_close_ends_it(monkeypatch):
     async with MCPServer(COMMAND) as server:
         with pytest.raises(MCPToolError, match="failed in 'die'"):
             await call(server, "die")
+        pid = (await call(server, "about"))["pid"]
+        os.kill(pid, 9)  # between calls, as in a long pause
+        monkeypatch.setattr("flowc.mcp.CHECK_AFTER", 0)
         pid = (await call(server, "about"))["pid"]
         assert is_running(pid)
     assert not is_running(pid)

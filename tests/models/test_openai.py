@@ -1,7 +1,6 @@
 """The adapter, through the real SDK, against a scripted server."""
 
 import asyncio
-import gc
 import json
 import subprocess
 import sys
@@ -200,12 +199,14 @@ async def test_the_key_shows_nowhere(server, tmp_path):
 
 async def test_the_environments_key_stays_with_its_own_server(server, monkeypatch):
     monkeypatch.setenv("OPENAI_ORG_ID", "org-ours")
-    with ModelServer([Status(401), "Hello"]) as other:
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gateway: {KEY}\nauthorization: Bearer {KEY}")
+    with ModelServer([Status(401, {"Set-Cookie": "who=first"}), "Hello"]) as other:
         assert "give api_key= too" in (await failure(asking(base_url=other.url))).message
         await asking(base_url=other.url, api_key="theirs\n").run()
     assert KEY not in str(other.requests[0].headers)
     assert "org-ours" not in str(other.requests[0].headers)
     assert other.requests[1].headers["Authorization"] == "Bearer theirs"
+    assert "Cookie" not in other.requests[1].headers
 
 
 async def test_call_ids_depend_on_neither_key_nor_address(server):
@@ -219,12 +220,23 @@ async def test_bad_settings_name_the_fix(server):
     assert "Retype it" in (await failure(asking(api_key="sk-\u200b123"))).message
 
 
+async def test_a_missing_extra_is_named(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openai", None)
+    assert "flowc[openai]" in (await failure(asking())).message
+
+
+async def test_calls_at_once_make_one_client(server):
+    made = []
+    server.script = lambda body: "Hello"
+    runner = asking(http_client=lambda: made.append(httpx2.AsyncClient()) or made[-1])
+    await asyncio.gather(*(runner.run() for _ in range(10)))
+    assert (len(made), len(server.requests)) == (1, 10)
+
+
 async def test_a_custom_http_client_stays_open(server):
     server.script = ["Hello"]
     async with httpx2.AsyncClient(headers={"X-Team": "blue"}) as client:
         await asking(http_client=client).run()
-        gc.collect()
-        await asyncio.sleep(0.01)
         assert not client.is_closed
     assert server.requests[0].headers["X-Team"] == "blue"
 
