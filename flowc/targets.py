@@ -90,6 +90,9 @@ class Target(ABC):
     async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:  # noqa: B027
         """Deletes what the engine keeps in a durable store of each (flow name, run id)."""
 
+    async def cancel_run(self, store: Store, run_id: str) -> None:  # noqa: B027
+        """Stops what the engine still runs of a canceled run, for a caller without its flow."""
+
     def is_installed(self) -> bool:
         try:
             return self.engine is None or importlib.util.find_spec(self.engine) is not None

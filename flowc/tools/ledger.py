@@ -10,7 +10,6 @@ from flowc.errors import CallLimitExceeded
 
 #: `answered` is by a hook, `refused` by a guard, and `invalid` for the arguments.
 Outcome = Literal["ok", "cached", "answered", "failed", "timeout", "denied", "refused", "invalid"]
-_NEVER_RAN = ("denied", "refused", "invalid")
 
 
 class Usage(NamedTuple):
@@ -30,6 +29,11 @@ class LedgerEntry:
     input_tokens: int = 0
     output_tokens: int = 0
 
+    @property
+    def counts(self) -> bool:
+        """Whether the guards count it."""
+        return self.outcome not in ("denied", "refused", "invalid")
+
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}
 
@@ -48,7 +52,7 @@ class Ledger:
         self._on_entry = on_entry
         self._admitted: dict[str | None, set[str]] = {}  # by tool, and under None for all
         for entry in self.entries:
-            if entry.outcome not in _NEVER_RAN:
+            if entry.counts:
                 self.admit(entry.tool, entry.call_id, None, None)
 
     def fork(self, on_entry: Callable[[LedgerEntry], None]) -> Ledger:
@@ -64,17 +68,22 @@ class Ledger:
         )
         if call_id in of_run:
             return
-        for calls, limit, whose in ((of_tool, per_tool, "its"), (of_run, per_run, "the run's")):
+        for calls, limit in ((of_tool, per_tool), (of_run, per_run)):
             if limit is not None and len(calls) >= limit:
-                raise CallLimitExceeded(
-                    f"Tool {tool!r} was not called: {whose} limit of {limit} per run is used up."
-                )
+                raise self.refusal(tool, limit, per_run=calls is of_run)
         of_tool.add(call_id)
         of_run.add(call_id)
 
+    @staticmethod
+    def refusal(tool: str, limit: int, *, per_run: bool) -> CallLimitExceeded:
+        whose = "the run's" if per_run else "its"
+        return CallLimitExceeded(
+            f"Tool {tool!r} was not called: {whose} limit of {limit} per run is used up."
+        )
+
     def add(self, entry: LedgerEntry) -> None:
         self.entries.append(entry)
-        if entry.outcome in _NEVER_RAN:
+        if not entry.counts:
             for key in (entry.tool, None):
                 self._admitted.get(key, set()).discard(entry.call_id)
         if self._on_entry:
