@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from flowc.cli.inputs import parse_json
 from flowc.errors import InputError, UsageError
+from flowc.parsing import parse_json
 from flowc.requests import Answer, Approve, Deny, Reply
 
 

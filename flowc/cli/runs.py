@@ -16,6 +16,7 @@ from flowc.errors import UsageError, did_you_mean
 from flowc.kernel.progress import Progress, Record
 from flowc.kernel.result import Status
 from flowc.stores.base import RunInfo, Store
+from flowc.targets import LOCAL, find_target
 from flowc.terminal import counted, describe_request, harmless, one_line, say
 
 runs = Typer()
@@ -101,6 +102,8 @@ def cancel(run_id: RunArgument, store: StoreOption = None) -> None:
         release()
     if info.status != "canceled":
         raise UsageError(f"Run {run_id!r} is already {info.status}, so there is nothing to cancel.")
+    if info.target != LOCAL:
+        asyncio.run(find_target(info.target).cancel_run(opened, run_id))
     print(f"Run {run_id} is canceled.")
 
 

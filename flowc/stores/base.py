@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -100,6 +101,27 @@ class Store(ABC):
         """Awaits a call that uses this store: in a thread, if it may wait for a disk or a lock."""
         result: T = await as_async(call)(*args) if self.durable else call(*args)
         return result
+
+    async def claiming(self, call: Callable[..., T], *args: Any) -> T:
+        """`io` for a call that takes a claim, which would be lost if the caller did not get it.
+
+        A cancellation is put off until the caller's next `await`.
+        """
+        task = asyncio.current_task()
+        if not self.durable or task is None:
+            return call(*args)
+        work, cancelled = asyncio.ensure_future(self.io(call, *args)), False
+        while not work.done():
+            try:
+                await asyncio.wait([work])
+            except asyncio.CancelledError:
+                cancelled = True
+        if cancelled:
+            if work.cancelled() or work.exception():
+                raise asyncio.CancelledError
+            task.uncancel()
+            task.cancel()
+        return work.result()
 
     def move(self, info: RunInfo, status: Status, now: float) -> RunInfo:
         """Saves that a claimed run is running again, or canceled, which outdates its checkpoint."""

@@ -1,7 +1,6 @@
 import pytest
 
-from flowc import InputError
-from flowc.cli import inputs
+from flowc import InputError, parsing
 from flowc.cli.inputs import read_input
 
 
@@ -39,7 +38,7 @@ def test_a_broken_file_gets_its_place_and_cause(tmp_path, content, message):
 def test_a_missing_file_and_an_oversized_one(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"No such file.*nowhere\.json"):
         read_input("nowhere.json")
-    monkeypatch.setattr(inputs, "MAX_INPUT", 2**20)
+    monkeypatch.setattr(parsing, "MAX_INPUT", 2**20)
     (file := tmp_path / "in.json").write_bytes(b" " * 2**21)
     with pytest.raises(InputError, match="over 1 MiB"):
         read_input(str(file))

@@ -1,8 +1,10 @@
 """What every store must do."""
 
+import asyncio
 import dataclasses
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -57,6 +59,32 @@ def test_a_claim_is_exclusive_among_threads(store):
     assert store.status(info) == "running"
     release()
     assert store.status(info) == "crashed"
+
+
+async def test_a_cancelled_caller_still_gets_its_claim_to_release(tmp_path):
+    store, entered, go = open_store(tmp_path / "a.db"), threading.Event(), threading.Event()
+
+    def slow_claim():
+        release = store.claim("r")
+        entered.set()
+        go.wait()
+        return release
+
+    async def hold():
+        release = await store.claiming(slow_claim)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            release()
+
+    task = asyncio.create_task(hold())
+    await asyncio.to_thread(entered.wait)
+    task.cancel()
+    await asyncio.sleep(0)
+    go.set()
+    await asyncio.wait([task])
+    assert task.cancelled() and task.cancelling() == 1
+    store.claim("r")()
 
 
 def test_records_keep_their_order_and_outlive_the_connection(location):
