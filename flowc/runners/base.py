@@ -178,7 +178,7 @@ class Runner(ABC, Generic[S]):
             if active := self._active.get(run_id):
                 active.interrupt(asyncio.CancelledError())
                 await active.stopped()
-            elif release := await store.io(store.claim, run_id):
+            elif release := await store.claiming(store.claim, run_id):
                 break
             else:
                 await store.io(store.request_cancel, run_id)
@@ -208,11 +208,11 @@ class Runner(ABC, Generic[S]):
                 raise UsageError(f"{name}={value!r} must be printable text.")
         await self._reach()
         store, registry = self.store, self._registry
-        free_thread = await store.io(registry.claim_thread, thread) if thread else None
+        free_thread = await store.claiming(registry.claim_thread, thread) if thread else None
         try:
             remembered, superseded = await registry.remembered(thread) if thread else (None, [])
             run = Run.begin(self.graph, self.options, input, run_id, remembered)
-            info, release = await store.io(registry.create, run, thread)
+            info, release = await store.claiming(registry.create, run, thread)
         finally:
             if free_thread:
                 free_thread()
@@ -224,7 +224,7 @@ class Runner(ABC, Generic[S]):
         self, which: str | FlowCheckpoint, replies: Replies, force: bool
     ) -> ActiveRun:
         store, registry = self.store, self._registry
-        info, release = await store.io(registry.reclaim, which)
+        info, release = await store.claiming(registry.reclaim, which)
         try:
             run, begun, refitting = await registry.restore(info, force=force)
             run.check(replies)
