@@ -23,7 +23,7 @@ from flowc.loading import load_flow
 from flowc.models.protocol import as_text
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TARGETS = ["local", "langgraph", "adk"]
+TARGETS = ["local", "langgraph", "adk", "temporal"]
 #: Each example's input, the replies to its pauses, and part of its final state.
 STORIES = {
     "deep_research": (
@@ -85,7 +85,9 @@ async def play(runner, name):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", STORIES)
-async def test_offline(name, target, tmp_path):
+async def test_offline(name, target, tmp_path, request):
+    if target == "temporal":
+        request.getfixturevalue("temporal")
     flow, _ = load_flow(str(EXAMPLES / f"{name}.py"))
     await play(compile_flow(flow, target, store=tmp_path / "runs.db"), name)
 
