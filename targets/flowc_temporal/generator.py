@@ -42,6 +42,7 @@ class TemporalTarget(Target):
         return TemporalRunner(module, **options)
 
     async def cancel_run(self, store: Store, run_id: str) -> None:
+        self.require()
         from flowc_temporal.closing import cancel_workflow
         from flowc_temporal.connection import connect
 

@@ -20,6 +20,7 @@ from flowc.kernel.run import Run
 from flowc.kernel.session import Options
 from flowc.state import secrets
 from flowc_temporal.attempt import Attempt
+from flowc_temporal.guards import SharedGuards
 from flowc_temporal.halts import dump_halt, load_halt
 from flowc_temporal.log import Report, Task, progress_of
 from flowc_temporal.names import shape_digest
@@ -106,6 +107,7 @@ class _Replica:
     count: int = 0
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     pace: Pace = field(default_factory=Pace)
+    tried: dict[str, int] = field(default_factory=dict)
 
 
 class WorkersHost(Host):
@@ -159,6 +161,7 @@ class WorkersHost(Host):
             assert replica.run is not None
             run = replica.run.fork(options, scopes)
         session = run.session
+        session.ledger = SharedGuards(session.ledger, attempt.payloads, replica.tried)
         for record in await attempt.payloads.fetch(attempt.carried):
             session.apply(record)
         session.sinks.append(attempt.records.append)

@@ -21,7 +21,8 @@ PROCEED = "flowc.proceed"
 
 class Settings(TypedDict):
     run_id: str
-    workflow_id: str
+    #: Names its payloads and its branches. A runner makes it the id of the workflow too.
+    key: str
     shape: str
     max_steps: int
     concurrency: int | None

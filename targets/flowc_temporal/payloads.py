@@ -46,8 +46,8 @@ def total(parts: Sequence[Part], measure: Any) -> int:
 class Payloads:
     """One run's share of the payload store. Its methods block, and raise `StoreError`."""
 
-    def __init__(self, workflow_id: str) -> None:
-        self._workflow_id = workflow_id
+    def __init__(self, key: str) -> None:
+        self._key = key
 
     def pack(
         self, records: Sequence[Record], room: int = ROOM, standing_for: int = 0
@@ -93,25 +93,22 @@ class Payloads:
         return records
 
     def delete(self) -> None:
-        with self._folder() as (files, folder), suppress(FileNotFoundError):
+        with self.folder() as (files, folder), suppress(FileNotFoundError):
             files.rm(folder, recursive=True)
 
     def _store(self, parts: list[Part]) -> Part:
         data = dumps(parts).encode()
         # The random end keeps a second writer from truncating a file that is being read.
         key = f"{_checksum(data)}-{os.urandom(4).hex()}"
-        with self._folder() as (files, folder):
-            if local := "file" in files.protocol:
-                Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-            with files.open(f"{folder}/{key}", "wb") as file:
-                file.write(data)
-                if local:
-                    file.flush()
-                    os.fsync(file.fileno())
+        with self.folder(create=True) as (files, at), files.open(f"{at}/{key}", "wb") as file:
+            file.write(data)
+            if "file" in files.protocol:
+                file.flush()
+                os.fsync(file.fileno())
         return Part(count=total(parts, "count"), size=total(parts, "size"), key=key)
 
     def _read(self, key: str) -> list[Part]:
-        with self._folder() as (files, folder):
+        with self.folder() as (files, folder):
             data = files.cat_file(f"{folder}/{key}")
             if _checksum(data) != key.partition("-")[0]:
                 raise ValueError(f"payload {key} fails its checksum")
@@ -119,13 +116,17 @@ class Payloads:
         return parts
 
     @contextmanager
-    def _folder(self) -> Iterator[tuple[Any, str]]:
+    def folder(self, *, create: bool = False) -> Iterator[tuple[Any, str]]:
+        """The `fsspec` file system, and the run's folder in it."""
         import fsspec
 
         location = os.environ.get(PAYLOADS_VARIABLE) or "~/.flowc/payloads"
         try:
             files, root = fsspec.url_to_fs(location)
-            yield files, f"{root.rstrip('/')}/{digest(self._workflow_id, 16)}"
+            folder = f"{root.rstrip('/')}/{digest(self._key, 16)}"
+            if create and "file" in files.protocol:
+                Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+            yield files, folder
         except Exception as error:  # each file system has errors of its own
             shown = location.rpartition("@")[2].partition("?")[0]  # without credentials
             raise StoreError(

@@ -21,7 +21,7 @@ _SLACK = 1_500
 
 class Reporter:
     def __init__(self, task: Task, carried: list[Part] | None = None) -> None:
-        self.task, self.payloads = task, Payloads(task["settings"]["workflow_id"])
+        self.task, self.payloads = task, Payloads(task["settings"]["key"])
         #: Records that a lost attempt had made. They come before `records`.
         self.carried = carried or []
         self.records: list[Record] = []

@@ -117,7 +117,7 @@ class TemporalRunner(Runner[S]):
         if log is None:
             return None
         _loaded.set((log, history))
-        return progress_of(await Payloads(log["settings"]["workflow_id"]).fetch(all_parts(log)))
+        return progress_of(await Payloads(log["settings"]["key"]).fetch(all_parts(log)))
 
     async def _discard(self, run_id: str) -> None:
         if log := self._logs.pop(run_id, None):
@@ -133,7 +133,7 @@ class TemporalRunner(Runner[S]):
     ) -> None:
         """Hands the run to a workflow, and follows that until the run stops."""
         log["settings"] = settings = await self._settings(run)
-        client, id = await self.client(), settings["workflow_id"]
+        client, id = await self.client(), settings["key"]
         queue = self.module.TASK_QUEUE if self._outside else runners_queue(self.graph, id)
         opening, host = _start(run, replies, records, log), RunnersHost(run)
         joins = history and self._can_join(history) and not (replies or records)
@@ -196,7 +196,7 @@ class TemporalRunner(Runner[S]):
         handle = await client.start_workflow(
             self.module.Workflow.run,
             args=[None, log],
-            id=settings["workflow_id"],
+            id=settings["key"],
             task_queue=queue,
             id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
         )
@@ -230,7 +230,7 @@ class TemporalRunner(Runner[S]):
     async def _settings(self, run: Run) -> Settings:
         return Settings(
             run_id=run.id,
-            workflow_id=await self._workflow_id(run.id),
+            key=await self._workflow_id(run.id),
             shape=shape_digest(self.graph),
             max_steps=self.options.max_steps,
             concurrency=self.options.concurrency if self._outside else None,
@@ -281,4 +281,4 @@ def _delete_finished(logs: dict[str, Log]) -> None:
     for log in logs.values():
         if log["status"] in ("done", "denied"):
             with suppress(StoreError):
-                Payloads(log["settings"]["workflow_id"]).delete()
+                Payloads(log["settings"]["key"]).delete()

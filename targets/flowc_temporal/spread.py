@@ -153,9 +153,7 @@ class Spreader:
         client, info = activity.client(), self._attempt.info
         self._sent[id] += 1
         mark = digest([info.workflow_run_id, info.activity_id, id, self._sent[id]], 10)
-        handle = client.get_workflow_handle(
-            f"{task['settings']['workflow_id'][:100]}/{path[:100]}/{mark}"
-        )
+        handle = client.get_workflow_handle(f"{task['settings']['key'][:100]}/{path[:100]}/{mark}")
 
         async def start() -> None:
             with suppress(WorkflowAlreadyStartedError):

@@ -44,11 +44,11 @@ class FlowWorkflow:
 
     async def begin(self, input: Any, log: Log | None) -> None:
         """Begins a run from its input, or takes one over from its log."""
-        id = workflow.info().workflow_id
+        info = workflow.info()
         self._log = log or logs.new_log(
             Settings(
-                run_id=id,
-                workflow_id=id,
+                run_id=info.workflow_id,
+                key=f"{info.workflow_id}/{info.first_execution_run_id}",
                 shape=shape_digest(self.flow),
                 max_steps=DEFAULT_MAX_STEPS,
                 concurrency=None,
@@ -185,7 +185,7 @@ class FlowWorkflow:
 
     def _restored(self) -> Run:
         """Only for queries and validators, which Temporal neither records nor replays."""
-        records = Payloads(self._log["settings"]["workflow_id"]).unpack(self._log["parts"])
+        records = Payloads(self._log["settings"]["key"]).unpack(self._log["parts"])
         return Run.restore(self.flow, Options(), logs.progress_of(records))
 
     def _task(self, given: Any) -> Task:

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,36 @@ class TemporalServer:
 
     def __exit__(self, *_):
         self.kill()
+
+
+def with_a_worker_beside(module, **options):
+    """A runner that relies on outside workers, with one of those in this process.
+
+    The two share the flow's closures and the options, but all else goes through the server.
+    """
+    from flowc_temporal.runner import TemporalRunner
+    from flowc_temporal.serving import working
+
+    stack = AsyncExitStack()
+    module.TASK_QUEUE += f"-{os.urandom(6).hex()}"  # other tests' flows have the same shape
+
+    class Beside(TemporalRunner):
+        started = False
+
+        async def _reach(self):
+            if not self.started:
+                self.started = True
+                activities = module.Activities(executor=self.options.executor, deps=self.options.deps)
+                await stack.enter_async_context(
+                    working(await self.client(), module.TASK_QUEUE, module.Workflow, activities)
+                )
+            await super()._reach()
+
+        async def close(self):
+            await super().close()
+            await stack.aclose()
+
+    return Beside(module, workers="outside", **options)
 
 
 @pytest.fixture(scope="session")
