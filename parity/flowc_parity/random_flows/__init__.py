@@ -1,0 +1,93 @@
+"""Seeded random flows, checked on each target against a naive interpreter."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib.util
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flowc import MissingExtra
+from flowc.targets import LOCAL, find_target
+from flowc_parity.random_flows.program import program
+from flowc_parity.random_flows.spec import Trial
+
+__all__ = ["RandomFailure", "check_random"]
+
+
+@dataclass(frozen=True)
+class RandomFailure:
+    target: str
+    differences: list[str]
+    #: A Python program that runs the flow on the target, and prints the differences.
+    source: str
+
+    def __str__(self) -> str:
+        lines = [f"On {self.target}, this flow breaks the rules:", *self.differences]
+        return "".join(f"# {part}\n" for line in lines for part in line.splitlines()) + self.source
+
+
+class _Disagreement(Exception):
+    pass
+
+
+def check_random(
+    count: int,
+    seed: int,
+    targets: Sequence[str],
+    on_progress: Callable[[int], object] | None = None,
+) -> RandomFailure | None:
+    """Runs `count` flows on each target. The first that fails is shrunk, and returned.
+
+    `on_progress` gets the number of flows that have passed. This runs an event loop of its own.
+    """
+    if importlib.util.find_spec("hypothesis") is None:
+        raise MissingExtra("Checking random flows", "parity")
+    import hypothesis
+
+    from flowc_parity.random_flows.strategies import trials
+
+    for name in targets:
+        if name != LOCAL:
+            find_target(name).require()
+    failures: list[RandomFailure] = []
+    passed: set[Trial] = set()
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(trials())
+    def check(trial: Trial) -> None:
+        hypothesis.assume(trial not in passed)  # so that `count` flows are that many different ones
+        for target in [failures[0].target] if failures else targets:
+            source = program(trial, target)
+            if found := loop.run(_run(source)):
+                failures.append(RandomFailure(target, found, source))
+                raise _Disagreement
+        passed.add(trial)
+        if on_progress and not failures:
+            on_progress(len(passed))
+
+    with asyncio.Runner() as loop:
+        try:
+            check()
+        except (_Disagreement, hypothesis.errors.Flaky):  # one that depends on timing still counts
+            if not failures:
+                raise
+    return failures[-1] if failures else None
+
+
+async def _run(source: str) -> list[str]:
+    """Runs the very text that is shown for a failure."""
+    names: dict[str, Any] = {"__name__": "random_flow"}
+    exec(source, names)
+    found: list[str] = await names["check"]()
+    return found
