@@ -24,8 +24,6 @@ from flowc_parity.trace import Trace
 
 #: How often each side of a difference runs again, to see whether it agrees with itself.
 REPEATS = 5
-#: A replay counts as hung after this many seconds, or 100 times as long as the first run took.
-_HUNG = 300.0
 _UNSTEADY = (
     "Get clocks, ids and random values with `await ctx.once(name, fn)`, reach the outside world "
     "through tools, or name a field that rightly varies under `ignore` (--ignore)."
@@ -106,8 +104,8 @@ class Check:
         if not _is_sound(reference.trace):
             return False
         whole = self._made.to_keep()
-        if not (file.exists() or any(run.calls or run.answers for run in whole.turns)):
-            return False
+        if self.scenario.file and not (file.exists() or any(run.calls for run in whole.turns)):
+            return False  # the scenario's own file says it all
         whole.write(file)  # first of all, as its calls may have been costly
         # A run's id can reach a call unseen, through a hash. Only a replay can tell.
         if not self.scenario.live and _is_sound((await self._first_run(whole.lean())).trace):
@@ -127,12 +125,11 @@ class Check:
         turns = enumerate(self.scenario.runs, 1)
         wrong = [found for number, turn in turns for found in unmet(turn.expect, number, trace)]
         unused = trace.leftovers + player.stubs.unused(self.scenario.inherited)
-        return wrong + [Finding("unused", message) for message in unused]
+        return wrong or [Finding("unused", message) for message in unused]
 
     async def _replay(self, target: str, stress: Stress) -> Trace:
-        first_took = (await self.reference()).trace.seconds
         player = Player(Trace(self.scenario, target), self._made)
-        await Playing(self.scenario, player, stress).play(max(_HUNG, 100 * first_took))
+        await Playing(self.scenario, player, stress).play((await self.reference()).trace)
         return player.trace
 
     async def _difference(self, reference: Trace, trace: Trace) -> Finding | None:

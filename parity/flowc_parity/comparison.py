@@ -17,11 +17,11 @@ def first_difference(left: Trace, right: Trace) -> Fact | None:
     if not differing:
         return None
     visit = min(fact[:4] for fact in differing)
-    candidates = {fact for fact in differing if fact[:4] == visit}
+    candidates = [fact for fact in differing if fact[:4] == visit]
     places = _places(left, visit)
     for fact, place in _places(right, visit).items():
         places[fact] = min(place, places.get(fact, place))
-    return min(candidates, key=lambda fact: (places[fact], fact not in right.facts, fact))
+    return min(candidates, key=lambda fact: (places[fact], bool(fact.field), not left.seen(fact)))
 
 
 def _places(trace: Trace, visit: tuple[Any, ...]) -> dict[Fact, int]:

@@ -35,4 +35,10 @@ async def check_canonical(selection: Selection, status: Status) -> bool:
 
 
 def check_random_flows(count: int, seed: int, selection: Selection, status: Status) -> bool:
-    raise NotImplementedError
+    from flowc_parity.random_flows import check_random
+
+    show(f"Checking random flows. To repeat them: --random {count} --seed {seed}")
+    failure = check_random(count, seed, selection.names, lambda n: status(f"{n} of {count} flows"))
+    flows = f"{counted(count, 'random flow')} matched the rules on {listed(selection.names)}."
+    show(str(failure or selection.too_few or flows))
+    return not (failure or selection.too_few)

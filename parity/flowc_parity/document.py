@@ -54,6 +54,10 @@ class Document:
             line = content.count(b"\n", 0, error.position) + 1
             cause = "this is not UTF-8 text. Save it as UTF-8, without control characters."
             raise UsageError(f"{file}:{line}: {cause}") from None
+        except UsageError:
+            raise
+        except (ValueError, TypeError, KeyError):
+            raise UsageError(f"{file}: not valid YAML: a value does not fit its !!tag.") from None
         except RecursionError:
             raise UsageError(f"{file} is nested too deeply, or an alias holds itself.") from None
 

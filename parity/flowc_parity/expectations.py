@@ -38,6 +38,13 @@ def unmet(expect: Expect, turn: int, trace: Trace) -> Iterator[Finding]:
             where = {"step": last.step, "node": last.path or None} if last else {}
             said = "The value, last written here," if last else "The value, which no node wrote,"
             yield finding(f"{said} is not as expected.", field=field, diff=diff, **where)
+    if expect.outputs:
+        from flowc.canvas import canvas_outputs
+
+        outputs = plain(canvas_outputs(result, masked=True))
+        for name, wanted in expect.outputs.items():
+            if diff := _difference(wanted, outputs.get(name), name, trace.ignore):
+                yield finding("The output is not as expected.", field=name, diff=diff)
     for node, count in expect.visits.items():
         if node not in nodes:
             yield finding(f"The flow has no node {node!r}. {did_you_mean(node, nodes)}")
@@ -75,14 +82,18 @@ def _wrong_ending(expect: Expect, result: FlowResult[Any]) -> str | None:
     return None
 
 
-def _wrong_value(expect: Expect, field: str, value: Json, ignore: list[str]) -> str:
-    def comparable(data: Any) -> Json:
-        return without(plain(data), ignore, (field,))
+def _difference(wanted: Any, value: Json, field: str, ignore: list[str]) -> str:
+    wanted, value = (without(plain(data), ignore, (field,)) for data in (wanted, value))
+    return (
+        "" if _same(wanted, value) else short_diff(("expected", "got"), _text(wanted), _text(value))
+    )
 
-    value = comparable(value)
-    if field in expect.state and not _same(wanted := comparable(expect.state[field]), value):
-        return short_diff(("expected", "got"), *(_text(data) for data in (wanted, value)))
-    for part in map(comparable, expect.contains.get(field, ())):
+
+def _wrong_value(expect: Expect, field: str, value: Json, ignore: list[str]) -> str:
+    if field in expect.state and (diff := _difference(expect.state[field], value, field, ignore)):
+        return diff
+    value, *parts = without(plain([value, *expect.contains.get(field, ())]), ignore, (field,))
+    for part in parts:
         if isinstance(value, str):
             found = str(part) in value
         else:

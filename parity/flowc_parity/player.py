@@ -82,7 +82,7 @@ class Player:
         found = self._find(call, args)
         if call.tool.kind == "flow" and not (stub or found):
             return await proceed()
-        if call.tool.takes_context:
+        if call.tool.kind != "once" and call.tool.takes_context:
             trace.opaque.add(call.id)
         if not call.tool.cache:  # which of several equal calls fills a cache is a matter of timing
             subject = f"the attempts at {call.name!r}"

@@ -24,10 +24,14 @@ from flowc_parity.answers import Answers
 from flowc_parity.clock import ReplayClock
 from flowc_parity.player import Player, Proceed
 from flowc_parity.scenario import Scenario, Turn
+from flowc_parity.trace import Trace
 from flowc_parity.values import exact
 
 #: An answer that is given each time could keep a node asking for ever.
 MAX_STOPS = 10_000
+#: A replay has hung if nothing happens for this many seconds, and ten times the first run's.
+PATIENCE = 30.0
+_POLL = 0.1
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,13 @@ class Playing:
             listeners=[player.trace], max_steps=scenario.max_steps, concurrency=scenario.concurrency
         )
 
-    async def play(self, limit: float | None = None) -> None:
-        """Fills the player's trace. It raises only for a target that is not installed."""
+    async def play(self, first: Trace | None = None) -> None:
+        """Fills the player's trace. A replay of `first` is stopped if it hangs or runs away."""
         scenario, trace, began = self._scenario, self._trace, time.monotonic()
         try:
-            async with AsyncExitStack() as cleanup, asyncio.timeout(limit) as deadline:
+            async with AsyncExitStack() as cleanup, asyncio.timeout(None) as deadline:
+                if first:
+                    cleanup.callback(asyncio.create_task(self._watch(first, deadline)).cancel)
                 await self._wire(cleanup)
                 thread = None
                 for turn in scenario.runs:
@@ -68,9 +74,18 @@ class Playing:
         except (InputError, ResumeError) as error:
             trace.report("scenario", str(error), step=None)
         except Exception as error:
-            hung = limit and isinstance(error, TimeoutError) and deadline.expired()
-            trace.crash = TimeoutError(f"It had not ended after {limit:.0f} s.") if hung else error
+            trace.crash = trace.crash or error
         trace.seconds = time.monotonic() - began
+
+    async def _watch(self, first: Trace, deadline: asyncio.Timeout) -> None:
+        trace, patience = self._trace, max(PATIENCE, 10 * first.seconds)
+        events, quiet = 0, 0.0
+        while quiet < patience and trace.events < 1000 + 10 * first.events:
+            await asyncio.sleep(_POLL)
+            events, quiet = trace.events, quiet + _POLL if trace.events == events else 0
+        stuck = f"Nothing happened for {patience:.0f} s."
+        trace.crash = TimeoutError(stuck if quiet >= patience else "It went on and on.")
+        deadline.reschedule(0)
 
     async def _wire(self, cleanup: AsyncExitStack) -> None:
         scenario, player = self._scenario, self._player
@@ -110,7 +125,9 @@ class Playing:
                 elif result.status != "paused" or not replies:
                     break
                 for id, reply in replies.items():
-                    self._player.answered(id, exact(reply_to_dict(reply), trace.codec))
+                    self._player.answered(
+                        id, exact(reply_to_dict(reply), runner.graph.schema.codec)
+                    )
                 runner = await self._open()
                 result = await self._until_it_stops(runner.resume(run_id, replies))
             else:
@@ -141,7 +158,7 @@ class Playing:
                 self._runner = load_compiled(flow, target, folder, **self._options)
             else:
                 self._runner = compile_flow(flow, target, **self._options)
-            self._trace.codec = self._runner.graph.schema.codec
+            self._trace.graph = self._runner.graph
         return self._runner
 
     async def _close(self) -> None:

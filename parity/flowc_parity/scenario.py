@@ -82,6 +82,8 @@ class Expect(Strict):
     #: By default "failed" if there is an `error`, "paused" if there is `pending`, or else "done".
     status: Several[Ending] = []
     state: dict[str, Any] = {}
+    #: What a canvas's End nodes give.
+    outputs: dict[str, Any] = {}
     #: Parts of a text field, or items of a list.
     contains: dict[str, Several[Any]] = {}
     visits: dict[str, NonNegativeInt] = {}

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import shlex
 import tempfile
+from contextlib import redirect_stdout
 from importlib.resources import files
+from io import StringIO
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
+from flowc.cli.compiling import compile_project
 from flowc.errors import UsageError
+from flowc_parity.requirement import requirement
 
 _FLOW, _TARGETS = "triage.py", ["adk", "langgraph"]
 _TEMPLATES = {
@@ -61,18 +65,14 @@ def _is_taken(folder: Path, name: str) -> bool:
 
 
 def _project() -> dict[str, bytes]:
-    from flowc.compiler import generate
-    from flowc.loading import load_flow
-    from flowc_parity.requirement import requirement
-
     templates = files("flowc_parity") / "templates" / "starter"
     texts = {name: (templates / file).read_text("utf-8") for name, file in _TEMPLATES.items()}
-    with tempfile.TemporaryDirectory(prefix="flowc-init-") as scratch:
-        Path(scratch, _FLOW).write_text(texts[_FLOW], encoding="utf-8")
-        graph, origin = load_flow(_FLOW, Path(scratch))
+    with tempfile.TemporaryDirectory(prefix="flowc-init-") as scratch, redirect_stdout(StringIO()):
+        (flow := Path(scratch, _FLOW)).write_text(texts[_FLOW], encoding="utf-8")
         for target in _TARGETS:
-            project = generate(graph, target, origin, Path(scratch, "generated", target))
-            texts |= {f"generated/{target}/{name}": text for name, text in project.files.items()}
+            compile_project(str(flow), target, Path(scratch, "generated", target))
+        for file in sorted(filter(Path.is_file, Path(scratch, "generated").rglob("*"))):
+            texts[file.relative_to(scratch).as_posix()] = file.read_text(encoding="utf-8")
     line, vendored = requirement(_TARGETS)
     texts |= _OPTIONAL | {"requirements-flowc.txt": f"{line}\n"}
     return {name: text.encode() for name, text in texts.items()} | vendored

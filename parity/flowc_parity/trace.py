@@ -11,7 +11,6 @@ from flowc.errors import FlowError
 from flowc.events import Event
 from flowc.ir.graph import END
 from flowc.kernel.result import FlowResult
-from flowc.state.codec import Codec
 from flowc.state.merge import Reset
 from flowc_parity.coverage import Coverage
 from flowc_parity.findings import Finding, Kind
@@ -52,7 +51,9 @@ class Trace:
     def __init__(self, scenario: Scenario, target: str) -> None:
         self.target, self.ignore = target, scenario.ignore
         self._has_turns = len(scenario.runs) > 1
-        self.codec = Codec()
+        #: The flow as the target has it.
+        self.graph = scenario.flow
+        self.events = 0
         #: Each value is exact JSON, as text.
         self.facts: dict[Fact, list[str]] = defaultdict(list)
         #: How each turn ended.
@@ -103,12 +104,13 @@ class Trace:
         self.hold(value)
         if field and is_ignored([field], self.ignore):
             return
-        data = without(exact(value, self.codec), self.ignore, (field,))
+        data = without(exact(value, self.graph.schema.codec), self.ignore, (field,))
         node = path.partition("/")[0].partition("[")[0].partition(",")[0]
         fact = Fact(self.turn, self.step, phase, node, path, subject, field, stem(id))
         self.facts[fact].append(_canonical(data))
 
     def __call__(self, event: Event) -> None:
+        self.events += 1
         self.coverage(event)
         data, id = event.data, event.id or ""
         self.hold(data)
@@ -129,9 +131,12 @@ class Trace:
                 note("the node's error", {"kind": data, "message": event.error})
             case "node.finished":
                 for field, values in _by_field(data["writes"]).items():
-                    note("what the node writes", values[0] if len(values) == 1 else values, field)
+                    written = _unwrapped(values)
                     if event.path == event.node:
                         self._writers[field].add(event.path)
+                        if self.graph.merges[field].kind in ("append", "keyed", "sum"):
+                            written = _unwrapped(written)  # the kernel has made a list of it
+                    note("what the node writes", written, field)
                 note("where the node leads", ["END" if to == END else to for to in data["to"]])
             case "step.merged" if not event.path:
                 for field, change in data["changes"].items():
@@ -157,6 +162,10 @@ class Trace:
         self.note(phase, "how the run stops", ending, error.path if error else "")
         for field, value in result.state:
             self.note(phase, "the state", value, field=field)
+
+
+def _unwrapped(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _by_field(updates: list[dict[str, Any]]) -> dict[str, list[Any]]:
