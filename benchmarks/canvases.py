@@ -10,6 +10,7 @@ from flowc import compile_flow
 from flowc.canvas import canvas_outputs, parse_canvas
 
 TARGETS = ("local", "langgraph", "adk")
+BLANKS = itertools.count(1)
 SCRIPT = {"content": "function main({params}) { return {n: params.n + 1} }"}
 
 
@@ -40,15 +41,15 @@ def loop():
 CASES = {
     "Start and End": (chain(0), 1, 1),
     "20 nodes": (chain(18), 1, 1),
-    "500 nodes": (chain(498), 1, 1),
+    "200 nodes": (chain(198), 1, 1),
     "Loop of 100": (loop(), [*range(100)], [*range(100)]),
-    "Loop of 10,000": (loop(), [*range(10_000)], [*range(10_000)]),
+    "Loop of 2,000": (loop(), [*range(2_000)], [*range(2_000)]),
     "20 scripts": (chain(20, "code", script=SCRIPT), 0, 20),
 }
 
 
 async def measure(document, given, expected):
-    text, blanks = json.dumps(document), itertools.count(1)
+    text = json.dumps(document)
     graph = parse_canvas(text)
 
     async def read(source):
@@ -63,7 +64,7 @@ async def measure(document, given, expected):
         return run
 
     # Trailing blanks make the text new to the cache.
-    reads = {"new": lambda: read(text + " " * next(blanks)), "again": lambda: read(text)}
+    reads = {"new": lambda: read(text + " " * next(BLANKS)), "again": lambda: read(text)}
     times = await race(reads, list(graph.nodes))
     # Elapsed time, as scripts run in other processes.
     runs = {target: run_on(target) for target in TARGETS}

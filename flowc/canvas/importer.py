@@ -20,12 +20,13 @@ from flowc.canvas.document import Canvas
 from flowc.canvas.lowering import lower
 from flowc.canvas.masking import Vault
 from flowc.canvas.nodes.plain import Start
-from flowc.canvas.schemas import parse_json
+from flowc.canvas.schemas import MAX_DEPTH, is_too_deep
 from flowc.canvas.settings import MIB, Settings, default_settings
 from flowc.canvas.state import identifiers, input_fields
 from flowc.errors import FlowDefinitionError, InputError, Problem, UsageError, did_you_mean
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.result import FlowResult
+from flowc.parsing import parse_json
 from flowc.state.codec import plain
 
 #: How much canvas text the cache of graphs may stand for.
@@ -90,7 +91,7 @@ def input_problems(graph: FlowGraph, inputs: Any) -> list[Problem]:
         faults = [
             f"Invalid input: {found['loc'][0]} is required."
             if found["type"] == "missing"
-            else f"Invalid input: {found['msg']}."
+            else f"Invalid input: {found['ctx']['faults']}."
             for found in error.errors()
         ]
     start = canvas_of(graph).by_name[graph.start].id
@@ -139,7 +140,7 @@ def canvas_of(graph: FlowGraph) -> Canvas:
 
 
 def _is_path(text: str) -> bool:
-    return bool(text.strip()) and "\n" not in text and text.lstrip("\ufeff \t")[0] not in '{["'
+    return "\n" not in text and text.lstrip("\ufeff \t")[:1] not in ("", "{", "[", '"')
 
 
 @lru_cache(maxsize=64)
@@ -155,10 +156,18 @@ def _load(text: str, name: str, file: str | None, settings: Settings) -> tuple[F
         fix = "Split it, or raise Limits.canvas_bytes."
         raise canvas.refusal("too-large", f"The canvas is over {limit:,} bytes.", fix)
     try:
-        raw = parse_json(text)
-    except ValueError as error:
+        raw = parse_json(text, "The canvas")
+    except InputError as error:
+        raise canvas.refusal("bad-json", str(error), "") from None
+    if is_too_deep(raw):
         raise canvas.refusal(
-            "bad-json", f"The canvas is not JSON: {error}.", "Correct it."
+            "bad-json", f"The canvas is nested over {MAX_DEPTH} deep.", "Flatten it."
+        )
+    try:
+        json.dumps(raw, allow_nan=False)
+    except ValueError:
+        raise canvas.refusal(
+            "bad-json", "The canvas has NaN or Infinity.", "Give a number."
         ) from None
     canvas.read(raw)
     bind(canvas)

@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from flowc.canvas.schemas import parse_json
+from flowc.canvas.schemas import strict_json
 from flowc.canvas.settings import MIB, Limits, NodeError
 from flowc.errors import TimedOut
 
@@ -40,7 +40,7 @@ async def run_script(script: str, params: dict[str, Any], limits: Limits) -> dic
         job.cancel()
         raise
     try:
-        reply = parse_json(line.decode())
+        reply = strict_json(line.decode())
     except ValueError as error:
         raise NodeError(f"The script's result cannot be used: {error}.") from None
     if reply.get("limit") == "memory":

@@ -49,8 +49,8 @@ def type_of(value: Any) -> str:
     return next((name for name, fits in _FITS.items() if fits(value)), type(value).__name__)
 
 
-def parse_json(text: str) -> Any:
-    """Raises `ValueError` for anything but strict JSON."""
+def strict_json(text: str) -> Any:
+    """A value that is held as text. Raises `ValueError` for anything but strict JSON."""
 
     def refuse(word: str) -> None:
         raise ValueError(f"{word} is not a JSON value")
@@ -74,7 +74,7 @@ def from_editor(value: Any, schema: Schema) -> Any:
     """The editor saves a constant or a default that is an object or an array as JSON text."""
     if isinstance(value, str) and schema.get("type") in ("object", "map", "array"):
         with suppress(ValueError):
-            return parse_json(value) if value.strip() else None
+            return strict_json(value) if value.strip() else None
     return value
 
 

@@ -111,7 +111,10 @@ def _accept(name: str, schema: Schema, optional: bool, secret: bool, value: Any)
     if value is None and not optional:
         faults.append(f"{name} is required")
     if faults:
-        raise PydanticCustomError("canvas_input", "{faults}", {"faults": summary(faults)})
+        text = summary(faults)
+        # The error's location names the input already.
+        context = {"faults": text, "brief": text.removeprefix(f"{name} ")}
+        raise PydanticCustomError("canvas_input", "{brief}", context)
     return value
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from flowc.canvas.masking import is_secret_name, precedes_secret
-from flowc.canvas.schemas import from_editor, is_number, parse_json
+from flowc.canvas.schemas import from_editor, is_number, strict_json
 from flowc.ir.graph import Mistake
 
 #: What a reference gives when its node did not run, or has no such output.
@@ -138,7 +138,7 @@ class Parser:
 
     def _expression(self, text: str, secret: bool) -> Any:
         with suppress(ValueError):
-            if isinstance(value := parse_json(text.lower()), bool) or is_number(value):
+            if isinstance(value := strict_json(text.lower()), bool) or is_number(value):
                 return Constant(value)
         if whole := _PLACEHOLDER.fullmatch(text):
             return self._ref(_steps(whole[1] or whole[2]), secret)

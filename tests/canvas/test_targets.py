@@ -19,6 +19,7 @@ from support.canvases import (
     start,
     template,
 )
+from support.temporal import temporal, temporal_server  # noqa: F401
 
 from flowc import Approve, FlowError, ResumeError, StaleCode, compile_flow, tool
 from flowc.canvas import (
@@ -50,6 +51,11 @@ on_targets = pytest.mark.parametrize("target", ["local", "langgraph", "adk"])
 async def test_examples(target, name, inputs, outputs):
     runner = compile_flow(load_canvas(EXAMPLES / f"{name}.json"), target)
     assert canvas_outputs(await runner.run(inputs)) == outputs
+
+
+async def test_a_canvas_runs_on_temporal(temporal):  # noqa: F811
+    async with compile_flow(load_canvas(EXAMPLES / "invoice.json"), "temporal") as runner:
+        assert canvas_outputs(await runner.run({})) == {"amounts": [9, 3], "total": 12}
 
 
 @on_targets
@@ -141,6 +147,23 @@ async def test_keys_are_sent_and_never_shown(target):
     assert executions["ask"]["inputs"]["prompt"] == "Hi"
     assert executions["ask"]["inputs"]["apiKey"] == "**********"
     assert executions["c"]["status"] == "failed" and "Error: ****" in executions["c"]["error"]
+
+
+async def test_a_key_that_is_a_tools_argument_is_hidden_from_events_and_requests():
+    @tool(confirm=lambda api_key: api_key.startswith("hush"))
+    def length(api_key: str, plus: int = 0) -> int:
+        return len(api_key) + plus
+
+    call = node("t", "tool", {"toolName": const("length"), "api_key": const("hush-tool")})
+    graph, events = (
+        parse_canvas(canvas(start(), call, end(n=ref("t.result"))), Settings(tools=[length])),
+        [],
+    )
+    runner = compile_flow(graph, "local", listeners=[events.append])
+    paused = await runner.run()
+    done = await runner.resume(paused.run_id, {paused.pending[0].id: Approve(edit={"plus": 1})})
+    assert canvas_outputs(done) == {"n": 10}
+    assert "hush" not in json.dumps([paused.to_dict(), *(event.to_dict() for event in events)])
 
 
 @pytest.mark.parametrize("target", ["langgraph", "adk"])

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from flowc.canvas.masking import Vault
 from flowc.canvas.nodes.base import Step, Values, bindings, discreet_tool, first, part
-from flowc.canvas.schemas import checked, is_number, parse_json, schema_faults
+from flowc.canvas.schemas import checked, is_number, schema_faults, strict_json
 from flowc.canvas.scope import Scope
 from flowc.canvas.settings import NodeError, Settings
 from flowc.canvas.values import Template, as_text
@@ -126,7 +126,7 @@ def _json_filler() -> Filler:
         if in_string:
             return json.dumps(text, ensure_ascii=False)[1:-1]
         try:
-            parse_json(text)
+            strict_json(text)
         except ValueError:
             return json.dumps(piece if isinstance(piece, str) else None, ensure_ascii=False)
         return text

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from flowc.canvas.masking import Vault
 from flowc.canvas.nodes.base import Step, Values, first, needed
-from flowc.canvas.schemas import from_editor, parse_json
+from flowc.canvas.schemas import from_editor, strict_json
 from flowc.canvas.scope import Scope
 from flowc.canvas.settings import NodeError, Settings
 from flowc.canvas.values import as_text
@@ -34,12 +34,27 @@ class CallTool(Step):
             args = {k: v for k, v in inputs.items() if k not in ("toolName", "argumentsJson")}
         if not isinstance(args, dict):
             raise NodeError("argumentsJson must be a JSON object of the tool's arguments.")
-        data = result = plain(await ctx.call(tools[name], **copy.deepcopy(args)))
+        concealed = scope.vault.conceal(args)
+        tool = tools[name] if concealed == args else _taking_secrets(tools[name])
+        data = result = plain(await ctx.call(tool, **concealed))
         if isinstance(result, str):
             with suppress(ValueError):
-                data = parse_json(result)
+                data = strict_json(result)
         fields = {"data": data, **data} if isinstance(data, dict) else {}
         return {"result": result, **fields, "toolName": name, "rawOutput": as_text(result)}
+
+
+@lru_cache(maxsize=256)
+def _taking_secrets(tool: Tool[..., Any]) -> Tool[..., Any]:
+    """The same tool, but given its keys concealed, as events and requests show the arguments."""
+
+    def opened(args: Values) -> Values:
+        return tool.validate(Vault().reveal(args))
+
+    async def call(ctx: Any, **args: Any) -> Any:
+        return await tool.run(**opened(args), **({"ctx": ctx} if tool.takes_context else {}))
+
+    return replace(tool, fn=call, confirm=lambda **args: tool.needs_approval(opened(args)))
 
 
 @lru_cache(maxsize=64)
