@@ -11,7 +11,7 @@ from typing import Any
 from flowc import MissingExtra
 from flowc.targets import LOCAL, find_target
 from flowc_parity.random_flows.program import program
-from flowc_parity.random_flows.spec import Trial
+from flowc_parity.random_flows.spec import FlowSpec, Trial
 
 __all__ = ["RandomFailure", "check_random"]
 
@@ -52,7 +52,7 @@ def check_random(
         if name != LOCAL:
             find_target(name).require()
     failures: list[RandomFailure] = []
-    passed: set[Trial] = set()
+    passed: set[FlowSpec] = set()
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -66,13 +66,13 @@ def check_random(
     )
     @hypothesis.given(trials())
     def check(trial: Trial) -> None:
-        hypothesis.assume(trial not in passed)  # so that `count` flows are that many different ones
+        hypothesis.assume(failures or trial.flow not in passed)  # each flow counts once
         for target in [failures[0].target] if failures else targets:
             source = program(trial, target)
             if found := loop.run(_run(source)):
                 failures.append(RandomFailure(target, found, source))
                 raise _Disagreement
-        passed.add(trial)
+        passed.add(trial.flow)
         if on_progress and not failures:
             on_progress(len(passed))
 

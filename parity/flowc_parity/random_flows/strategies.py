@@ -53,9 +53,11 @@ class _Chooser:
         unused = list(NAMES)
         forward: dict[str, list[str]] = {}
         ancestors: dict[str, list[str]] = {}
+        parents: tuple[str, ...] = ()
         while not forward or (len(forward) < SIZES[depth] and self.pick(0, *[1] * (7 - 3 * depth))):
             unused.remove(new := self.pick(*unused))
-            parents = self.some([*reversed(forward)]) if forward else ()
+            if forward and not (parents and self.chance(3)):  # or else it is the last one's sibling
+                parents = self.some([*reversed(forward)])
             for parent in parents:
                 forward[parent].append(new)
             forward[new] = []
@@ -75,7 +77,7 @@ class _Chooser:
     def exits(
         self, forward: list[str], ancestors: list[str]
     ) -> tuple[tuple[str, ...], RouteSpec | None]:
-        kind = self.pick("edges", "edges", "edges", "route", "loop")
+        kind = self.pick("edges", "edges", "edges", "edges", "route", "loop", "loop")
         onward = [*forward, END] if not forward or self.chance(4) else forward
         if kind == "edges":
             return tuple(onward), None
@@ -84,7 +86,9 @@ class _Chooser:
         picks = tuple(
             self.some(labels) if many else (self.pick(*labels),) for _ in range(self.pick(1, 2, 3))
         )
-        max_loops = self.pick(1, 2, 0) if loop else 0
+        if loop and self.chance(2):  # always loops, so that its count decides
+            picks = ((*loop, *picks[0]) if many else loop[:1],)
+        max_loops = self.pick(1, 1, 2, 0) if loop else 0
         on_exhausted = self.pick(*onward, END) if loop and not self.chance(8) else None
         return tuple(labels), RouteSpec(picks, many, loop, max_loops, on_exhausted)
 

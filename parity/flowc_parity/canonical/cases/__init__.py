@@ -17,6 +17,14 @@ GROUPS = [
     "questions",
     "tools",
     "journal",
+    "values",
+    "changes",
+    "stopping",
+    "events",
+    "subflows",
+    "plans",
+    "threads",
+    "models",
 ]
 
 CASES: tuple[Case, ...] = tuple(
