@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from langgraph.config import get_config
+from langgraph.constants import CONF
 from langgraph.types import interrupt
 from pydantic import PlainValidator, WithJsonSchema
 
@@ -26,10 +28,12 @@ def ask(run: Run) -> dict[str, Reply]:
     if rejected := run.session.rejected:
         shown["rejected"] = rejected
     ids = [request.id for request in requests]
+    # LangGraph may hand a subgraph the same answer again, at a later pause.
+    needs_ids = len(ids) != 1 or "|" in get_config()[CONF]["checkpoint_ns"]
 
     def checked(given: Any) -> dict[str, Reply]:
         try:
-            replies = _replies(given, ids)
+            replies = _replies(given, ids, needs_ids)
             run.check(replies)
         except ResumeError as error:
             raise _Refused(error) from None
@@ -45,12 +49,12 @@ def ask(run: Run) -> dict[str, Reply]:
     return replies
 
 
-def _replies(given: Any, ids: list[str]) -> dict[str, Reply]:
+def _replies(given: Any, ids: list[str], needs_ids: bool) -> dict[str, Reply]:
     if isinstance(given, Mapping) and not given.keys() & {"approve", "value"}:
         return {id: reply_from_dict(reply) for id, reply in given.items()}
     reply = reply_from_dict(given)
-    if len(ids) != 1:
-        raise ResumeError(f"Several requests are pending. Give each reply by its id: {ids}.")
+    if needs_ids:
+        raise ResumeError(f"Give each reply by its id, as in {{{ids[0]!r}: reply}}.")
     return {ids[0]: reply}
 
 

@@ -20,7 +20,6 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command, Overwrite
 
 from flowc.errors import FlowError, ResumeError
-from flowc.events import Event
 from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.progress import Record
 from flowc.kernel.refit import changed_flow, refit
@@ -38,7 +37,7 @@ if TYPE_CHECKING:
     from flowc_langgraph.steps import Steps
 
 #: Keys of `configurable`: the runner's `Handover`, and whether to resume under a changed flow.
-HANDOVER, FORCE = "flowc_handover", "force"
+HANDOVER, FORCE = "flowc_handover", "flowc_force"
 #: The LangGraph nodes that run next.
 Goto = Sequence[str]
 
@@ -78,26 +77,28 @@ class Invocation:
         """The state as ordinary values."""
         return self._shown.values(self.run, self.batches())
 
-    async def step(
-        self, work: Callable[[], Awaitable[Goto]], config: RunnableConfig
-    ) -> Command[str]:
+    async def step(self, work: Awaitable[Goto], config: RunnableConfig) -> Command[str]:
         """Does one LangGraph node's work, and sees that its records are stored however it ends."""
-        if self.run is None and self.recorder is None:
-            self.recorder = Recorder.of(config, self.blocking)
-        if (recorder := self.recorder) is None:
-            goto = await _unless_cancelled(work)
-            return Command(update=self._shown.update(), goto=goto)
-        recorder.enter(config)
+        if not self._started:
+            self.recorder = self.recorder or Recorder.of(config, self.blocking)
+        if recorder := self.recorder:
+            recorder.enter(config)
         try:
-            goto = await _unless_cancelled(work)
+            goto = await work
+            if (task := asyncio.current_task()) and task.cancelling():  # user code swallowed it
+                raise asyncio.CancelledError
         except BaseException:
-            await recorder.save()
+            if recorder:
+                await recorder.save()
             raise
         finally:
-            await recorder.leave()
-        batch, replaces, self._replaces_log = recorder.take(), self._replaces_log, False
-        log = {LOG: Overwrite([batch]) if replaces else batch}
-        return Command(update=self._shown.update() | log, goto=goto)
+            if recorder:
+                await recorder.leave()
+        update = self._shown.update()
+        if recorder:
+            update[LOG] = Overwrite([recorder.take()]) if self._replaces_log else recorder.take()
+            self._replaces_log = False
+        return Command(update=update, goto=goto)
 
     # The four kinds of node
 
@@ -172,7 +173,8 @@ class Invocation:
     async def _open(self) -> None:
         frame = self.run.frame
         ready = frame.ready()
-        await frame.open(ready)
+        if self._graph.gates:
+            await frame.open(ready)
         self._ready, journaled = ready, frame.session.journal.scopes
         for name in ready:
             self._outcomes[name] = frame.recall(name) if journaled else None
@@ -209,8 +211,9 @@ class Invocation:
                 raise ResumeError("This thread has no run to resume. Invoke it with an input.")
             self._stepped_early = pending.has_step()
             self._take_over(config)
+            refitting: list[Record] = []
             if self._handover:
-                run, refitting, replies = self._handover.run, [], self._handover.replies
+                run, replies = self._handover.run, self._handover.replies
             else:
                 if asking and pending.returned:
                     raise ResumeError("This pause has already been answered. Resume the latest.")
@@ -233,29 +236,16 @@ class Invocation:
         return Run.restore(self._graph, self._options(), past), refitting
 
     def _take_over(self, config: RunnableConfig) -> None:
-        handover: Handover | None = config[CONF].get(HANDOVER)
-        if handover and not handover.taken_by:  # a graph inside a node inherits the config
+        if handover := config[CONF].get(HANDOVER):
             self._handover, handover.taken_by = handover, self
 
     def _options(self) -> Options:
         options, context = self._steps.options, get_runtime().context
-        return options if context is None else dataclasses.replace(options, deps=context)
+        return dataclasses.replace(options, deps=context) if options.deps is None else options
 
 
 def _stream_if_asked(session: Session) -> None:
     write = get_runtime().stream_writer
-
-    def stream(event: Event) -> None:
-        if event.type in ("token", "progress"):
-            write(event.to_dict())
-
     # Unless "custom" is streamed, the writer is an empty function with nothing to write to.
     if not inspect.isfunction(write) or write.__closure__:
-        session.listeners.append(stream)
-
-
-async def _unless_cancelled(work: Callable[[], Awaitable[Goto]]) -> Goto:
-    goto = await work()
-    if (task := asyncio.current_task()) and task.cancelling():  # user code swallowed it
-        raise asyncio.CancelledError
-    return goto
+        session.streams.append(lambda event: write(event.to_dict()))

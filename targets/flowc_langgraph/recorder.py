@@ -59,7 +59,7 @@ class Recorder:
         self._records: list[Record | None] = []
         self._first = self._returned = self._saved = 0
         self._nodes = 0
-        self._timer: asyncio.TimerHandle | None = None
+        self._timing = False
         self._saving: asyncio.Task[None] | None = None
 
     @classmethod
@@ -85,10 +85,8 @@ class Recorder:
 
     async def leave(self) -> None:
         self._nodes -= 1
-        if not self._nodes:
-            self._stop_timer()
-            if self._saving:
-                await asyncio.shield(self._saving)
+        if self._saving and not self._nodes:
+            await asyncio.shield(self._saving)
 
     async def pending(self) -> Pending:
         config: RunnableConfig = {CONF: self._checkpoint}
@@ -106,8 +104,9 @@ class Recorder:
 
     def add(self, record: Record) -> None:
         self._records.append(record)
-        if self._timer is None and self._nodes:
-            self._timer = asyncio.get_running_loop().call_later(PATIENCE, self._save_soon)
+        if not self._timing:
+            self._timing = True
+            asyncio.get_running_loop().call_later(PATIENCE, self._time_is_up)
 
     def take(self) -> Batch:
         """The records that no node has returned yet."""
@@ -119,7 +118,6 @@ class Recorder:
         await asyncio.shield(self._save_soon())
 
     def _save_soon(self) -> asyncio.Task[None]:
-        self._stop_timer()
         if self._saving is None:  # one that failed stays, for a node to raise its error
             self._saving = asyncio.create_task(self._save_all())
         return self._saving
@@ -136,7 +134,7 @@ class Recorder:
                 await self._saver.aput_writes(*write)
         self._saving = None
 
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+    def _time_is_up(self) -> None:
+        self._timing = False
+        if self._nodes and len(self._records) > self._returned:
+            self._save_soon()

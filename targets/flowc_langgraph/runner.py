@@ -16,7 +16,7 @@ from flowc.ir.shape import shape_of
 from flowc.kernel.progress import Progress, Record
 from flowc.kernel.run import Run
 from flowc.runners.base import Replies, Runner, RunnerOptions
-from flowc_langgraph.history import Batch, History, pack
+from flowc_langgraph.history import History, pack
 from flowc_langgraph.invocation import HANDOVER, Handover
 from flowc_langgraph.layout import Layout
 from flowc_langgraph.recorder import LOG, Pending
@@ -82,7 +82,7 @@ class LangGraphRunner(Runner[S]):
         saved = await self._saver.aget_tuple(_config(run_id))
         if saved is None:
             return History()
-        logged: list[Batch] = (await self._log_reader.aget_state(saved.config)).values
+        logged = (await self._log_reader.aget_state(saved.config)).values
         return History.of([*logged, *Pending.of(saved).batches])
 
     @cached_property

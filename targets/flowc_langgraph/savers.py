@@ -19,7 +19,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import SecretStr
 
-from flowc.errors import MissingExtra, StoreError
+from flowc.errors import MissingExtra, StoreError, UsageError
 from flowc.stores.base import Store
 from flowc.stores.sql import BUSY_TIMEOUT, SqlStore
 from flowc.stores.sqlite import SqliteStore
@@ -114,12 +114,12 @@ class _StoreSaver(BaseCheckpointSaver[str]):
                 release()
 
 
-def saver_for(store: Store) -> Any:
-    if not store.durable:
-        return _MemorySaver(serde=_SERIALIZER)
-    if isinstance(store, SqliteStore):
-        return _StoreSaver(store, _sqlite)
-    return _StoreSaver(store, _postgres)
+def saver_for(store: Store) -> _StoreSaver | _MemorySaver:
+    if isinstance(store, SqlStore):
+        return _StoreSaver(store, _sqlite if isinstance(store, SqliteStore) else _postgres)
+    if store.durable:
+        raise UsageError("On LangGraph, a store is a SQLite file or a postgresql:// URL.")
+    return _MemorySaver(serde=_SERIALIZER)
 
 
 def _sqlite(store: SqliteStore) -> Any:

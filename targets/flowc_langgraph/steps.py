@@ -8,6 +8,8 @@ from functools import cached_property, partial
 from typing import Annotated, Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import CONF, CONFIG_KEY_CHECKPOINTER
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Command
@@ -19,13 +21,15 @@ from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Record
 from flowc.kernel.session import Options
 from flowc_langgraph.channels import Current, Input, Log, View
-from flowc_langgraph.invocation import Goto, Invocation
+from flowc_langgraph.invocation import HANDOVER, Goto, Invocation
 from flowc_langgraph.layout import RESERVED, Layout
 from flowc_langgraph.recorder import LOG
 from flowc_langgraph.shown import WHOLE
 
 #: LangGraph writes the whole input to `__root__`. To fields, it would drop unknown keys.
 _INPUT, _CURRENT = "__root__", "flowc:invocation"
+#: Where a config holds the default of `durability=`. LangGraph's own lets steps outrun storage.
+_DURABILITY = "__pregel_durability"
 _Work = Callable[[Invocation, Any, RunnableConfig], Awaitable[Goto]]
 
 
@@ -40,8 +44,8 @@ class Step(Runnable[Mapping[str, Any], Command[str]]):
     ) -> Command[str]:
         assert config is not None
         invocation: Invocation = input[_CURRENT]
-        work = partial(self._work, invocation, input.get(_INPUT), config)
-        return await invocation.step(work, config)
+        var_child_runnable_config.set(_for_user_code(config))  # each node has its own context
+        return await invocation.step(self._work(invocation, input.get(_INPUT), config), config)
 
     def invoke(
         self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
@@ -108,8 +112,22 @@ class Steps:
         if self.layout.merge in builder.nodes:
             graph.config["max_concurrency"] = 2 * len(builder.nodes)  # with each one's writes
         if checkpointer:
-            graph.config["configurable"] = {"__pregel_durability": "sync"}
+            graph.config[CONF] = {_DURABILITY: "sync"}
         return graph
+
+
+def _for_user_code(config: RunnableConfig) -> RunnableConfig:
+    """A graph that a node calls is traced and streamed, but has its own limits and no checkpoints.
+
+    As a subgraph it would resume where it was, while on other targets it starts afresh.
+    """
+    inherited, configurable = config.copy(), config[CONF].copy()
+    inherited.pop("recursion_limit", None)
+    inherited.pop("max_concurrency", None)
+    for key in (CONFIG_KEY_CHECKPOINTER, _DURABILITY, HANDOVER):
+        configurable.pop(key, None)
+    inherited[CONF] = configurable
+    return inherited
 
 
 def _schema(name: str, fields: dict[str, Any]) -> Any:

@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import threading
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
+from itertools import count
 from typing import Annotated, Any, TypedDict
 from zoneinfo import ZoneInfo
 
@@ -17,7 +19,17 @@ from pydantic import BaseModel
 from support.langgraph_flows import THREAD, YES, Notes, Tally, asked, fork, line, plain, saved
 from support.shapes import SHAPES
 
-from flowc import END, UNBOUNDED, Flow, FlowError, InputError, Merge, UsageError, compile_flow
+from flowc import (
+    END,
+    UNBOUNDED,
+    Flow,
+    FlowError,
+    InputError,
+    Merge,
+    ResumeError,
+    UsageError,
+    compile_flow,
+)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -210,17 +222,52 @@ def test_updates_from_outside_are_refused(call):
     assert call(graph, Command(resume=edit), THREAD) == {"n": 5, "notes": ["a", "b"]}
 
 
-def test_it_pauses_and_resumes_as_a_subgraph(call):
-    class Outer(TypedDict):
-        n: int
-        notes: list[str]
+class Outer(TypedDict):
+    n: int
+    notes: list[str]
 
+
+def inside_another(inner):
+    outer = StateGraph(Outer).add_node("inner", inner).add_edge(START, "inner")
+    return outer.compile(InMemorySaver())
+
+
+def test_it_pauses_and_resumes_as_a_subgraph(call):
     ran = Notes()
     inner = plain(fork(a=ran.node("a"), b=ran.node("b", failures=1), gated=["b"]))
-    outer = StateGraph(Outer).add_node("inner", inner).add_edge(START, "inner")
-    graph = outer.compile(InMemorySaver())
+    graph = inside_another(inner)
     assert asked(call(graph, {"n": 1}, THREAD)) == ["fork:b:1:gate"]
     with pytest.raises(FlowError):
-        call(graph, Command(resume=YES), THREAD)
+        call(graph, Command(resume={"fork:b:1:gate": YES}), THREAD)
     assert call(graph, None, THREAD) == {"n": 1, "notes": ["a", "b"]}
     assert ran == {"a": 1, "b": 2}
+
+
+def test_a_subgraphs_answer_never_reaches_its_next_gate(call):
+    ran = Notes()
+    inner = plain(line(a=ran.node("a"), b=ran.node("b"), gated=["a", "b"]))
+    graph = inside_another(inner)
+    call(graph, {"n": 1}, THREAD)
+    with pytest.raises(ResumeError, match="by its id"):
+        call(graph, Command(resume=YES), THREAD)
+    assert asked(call(graph, Command(resume={"line:a:1:gate": YES}), THREAD)) == ["line:b:1:gate"]
+    with suppress(ResumeError):  # LangGraph hands the subgraph the last answer again
+        call(graph, None, THREAD)
+    assert ran == {"a": 1}
+    assert call(graph, Command(resume={"line:b:1:gate": YES}), THREAD)["notes"] == ["a", "b"]
+
+
+def test_a_graph_that_a_node_calls_starts_afresh_each_time_as_on_other_targets(call):
+    attempts = count(1)
+    double = StateGraph(Outer).add_node("double", lambda state: {"n": state["n"] * 2})
+    inner = double.add_edge(START, "double").compile()
+
+    async def node(state):
+        doubled = (await inner.ainvoke({"n": next(attempts)}))["n"]
+        assert doubled > 2
+        return {"n": doubled}
+
+    graph = saved(line(a=node))
+    with pytest.raises(FlowError, match="AssertionError"):
+        call(graph, {}, THREAD)
+    assert call(graph, None, THREAD)["n"] == 4

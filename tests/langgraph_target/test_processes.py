@@ -1,4 +1,4 @@
-"""The generated project in processes of its own: killed, interrupted, and under `langgraph dev`."""
+"""The generated project in processes of its own: killed, and under `langgraph dev`."""
 
 import json
 import os
@@ -35,10 +35,9 @@ def did(name):
 async def slow(state, ctx):
     await ctx.once("call", lambda: did("call"))
     ctx.token("working")
-    if stop := os.environ.get("STOP"):
-        await asyncio.sleep(float(os.environ["AFTER"]))
-        os.kill(os.getpid(), signal.Signals[stop])
-        await asyncio.sleep(60)
+    if os.environ.get("CRASH"):
+        await asyncio.sleep(1)  # far over the 100 ms that are promised, for a loaded machine
+        os.kill(os.getpid(), signal.SIGKILL)
     return {"notes": "slow"}
 
 flow = Flow("order", Order)
@@ -97,8 +96,7 @@ def test_a_killed_run_repeats_nothing_that_had_finished(project, how):
         command = [sys.executable, "-c", DRIVE, how, stage]
         return subprocess.run(command, cwd=project, env=os.environ | env, capture_output=True)
 
-    # Far over the 100 ms that are promised, for a loaded machine.
-    assert drive("begin", STOP="SIGKILL", AFTER="1").returncode == -signal.SIGKILL
+    assert drive("begin", CRASH="1").returncode == -signal.SIGKILL
     resumed = drive("resume")
     assert json.loads(resumed.stdout) == NOTES, resumed.stderr
     assert done(project) == ONCE_EACH

@@ -1,6 +1,7 @@
 """Pauses, failures and further runs on a LangGraph thread, with no flowc runner."""
 
 import asyncio
+import signal
 from typing import Annotated
 
 import pytest
@@ -65,7 +66,7 @@ def test_going_straight_to_a_gated_node_does_not_run_it(call, ran, two_gates):
         (True, "A reply is"),
         (False, "A reply is"),
         ("yes", "A reply is"),
-        (YES, "Several requests"),
+        (YES, "by its id"),
         ({A: {"approve": "yes"}}, "A reply is"),
         ({"fork:x:1:gate": YES}, "is not pending"),
         ({A: {"value": 1}}, "asks for approval"),
@@ -162,6 +163,25 @@ async def test_cancelling_keeps_finished_siblings_and_calls(ran):
     assert ran == {"a": 1, "charge": 1}
 
 
+def test_ctrl_c_stops_the_node_and_keeps_its_finished_calls(call, ran):
+    async def stall(state, ctx):
+        await ctx.once("charge", lambda: ran.update(["charge"]))
+        ran["stall"] += 1
+        if ran["stall"] == 1:
+            signal.raise_signal(signal.SIGINT)
+            await asyncio.Event().wait()
+
+    graph = saved(line(a=stall))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            call(graph, {}, THREAD)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    call(graph, None, THREAD)
+    assert ran == {"charge": 1, "stall": 2}
+
+
 def test_breakpoints_step_through_a_run(call, ran):
     graph = saved(fork(a=ran.node("a"), b=ran.node("b")))
     stops, input = [], {}
@@ -220,7 +240,7 @@ def test_a_changed_flow_is_refused_unless_forced(call, ran):
     changed = saved(line(state=Wider, **nodes, gated=["b", "c"]), saver)
     with pytest.raises(ResumeError, match="field 'extra' was added"):
         call(changed, Command(resume=YES), THREAD)
-    call(changed, Command(resume=YES), {"configurable": {"thread_id": "t", "force": True}})
+    call(changed, Command(resume=YES), {"configurable": {"thread_id": "t", "flowc_force": True}})
     assert call(changed, Command(resume=YES), THREAD) == {"n": 0, "notes": [*"abc"], "extra": 5}
 
 
