@@ -16,7 +16,7 @@ from flowc_parity.expectations import unmet
 from flowc_parity.findings import Finding
 from flowc_parity.player import Player
 from flowc_parity.playing import Playing, Stress
-from flowc_parity.recording import Recording
+from flowc_parity.recording import Recording, check_replaceable
 from flowc_parity.scenario import Scenario
 from flowc_parity.selection import Selection, select_targets
 from flowc_parity.stubs import Stubs
@@ -46,7 +46,7 @@ class TargetResult:
         return "skipped" if self.skipped else "failed" if self.findings else "passed"
 
 
-@dataclass
+@dataclass(eq=False)
 class Verdict:
     scenario: Scenario
     results: list[TargetResult]
@@ -98,18 +98,20 @@ class Check:
 
     async def save(self) -> bool:
         """Writes the first run's recording, unless it would be empty or cannot be replayed."""
-        file, reference = self.scenario.recording, await self.reference(record=True)
-        if file is None:
+        if (file := self.scenario.recording) is None:
             raise UsageError(f"Scenario {self.scenario.name!r} has no `recording` file to write.")
-        if not _is_sound(reference.trace):
+        check_replaceable(file)
+        if not _is_sound((await self.reference(record=True)).trace):
             return False
         whole = self._made.to_keep()
-        if self.scenario.file and not (file.exists() or any(run.calls for run in whole.turns)):
+        is_empty = not any(run.calls or run.decisions for run in whole.turns)
+        if is_empty and self.scenario.file and not file.exists():
             return False  # the scenario's own file says it all
         whole.write(file)  # first of all, as its calls may have been costly
         # A run's id can reach a call unseen, through a hash. Only a replay can tell.
-        if not self.scenario.live and _is_sound((await self._first_run(whole.lean())).trace):
-            whole.lean().write(file)
+        lean = whole.lean()
+        if not self.scenario.live and _is_sound((await self._first_run(lean)).trace):
+            lean.write(file)
         return True
 
     async def _first_run(self, played: Recording | None, *, record: bool = False) -> Player:

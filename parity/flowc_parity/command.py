@@ -69,7 +69,7 @@ class Command:
             return self._check_targets(selection)
         out = reserve_stdout() if self.json else None
         is_flow = len(self.what or ()) == 1 and not _names_scenarios((self.what or [])[0])
-        if self.what or self.match:  # the project's bar is for all its scenarios together
+        if is_flow or self.match:  # the project's bar is for all its scenarios together
             project.fail_under = 0
         names = Settings.model_fields.keys() - {"scenarios", "targets"}
         settings = project.given(**{name: getattr(self, name) for name in names})

@@ -7,25 +7,25 @@ from collections.abc import Callable
 from typing import Any
 
 from flowc_parity.findings import Finding, Kind
-from flowc_parity.trace import Fact, Trace
+from flowc_parity.trace import Fact, Phase, Trace
 from flowc_parity.values import masked, pretty, readable, short_diff
 
 
 def first_difference(left: Trace, right: Trace) -> Fact | None:
-    """By turn, step, phase and node; within a node, in the order in which it happened."""
+    """The earliest. Within one node's visit, that is by the order in which things happened."""
     differing = [fact for fact in left.facts | right.facts if left.seen(fact) != right.seen(fact)]
     if not differing:
         return None
-    visit = min(fact[:4] for fact in differing)
-    candidates = [fact for fact in differing if fact[:4] == visit]
-    places = _places(left, visit)
-    for fact, place in _places(right, visit).items():
+    moment = min(fact.moment for fact in differing)
+    candidates = [fact for fact in differing if fact.moment == moment]
+    places = _places(left, moment)
+    for fact, place in _places(right, moment).items():
         places[fact] = min(place, places.get(fact, place))
     return min(candidates, key=lambda fact: (places[fact], bool(fact.field), not left.seen(fact)))
 
 
-def _places(trace: Trace, visit: tuple[Any, ...]) -> dict[Fact, int]:
-    return {fact: n for n, fact in enumerate(f for f in trace.facts if f[:4] == visit)}
+def _places(trace: Trace, moment: tuple[Any, ...]) -> dict[Fact, int]:
+    return {fact: n for n, fact in enumerate(f for f in trace.facts if f.moment == moment)}
 
 
 def describe(
@@ -42,7 +42,7 @@ def describe(
         kind,
         f"{who} differ in {fact.subject}.",
         turn=left.numbered(fact.turn),
-        step=fact.step,
+        step=fact.step - (fact.phase == Phase.END),
         node=fact.path or None,
         field=fact.field or None,
         diff=diff,

@@ -13,8 +13,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-from flowc.cli.inputs import parse_json
 from flowc.errors import UsageError
+from flowc.parsing import parse_json
 
 MAX_BYTES = 2 * 2**20
 #: The most values that a file may hold once its aliases are spelt out.

@@ -10,7 +10,7 @@ from flowc.errors import did_you_mean
 from flowc.kernel.result import FlowResult
 from flowc.state.codec import Json, plain
 from flowc_parity.findings import Finding
-from flowc_parity.scenario import Expect
+from flowc_parity.scenario import Ending, Expect
 from flowc_parity.trace import Phase, Trace
 from flowc_parity.values import clipped, masked, pretty, short_diff, without
 
@@ -60,7 +60,7 @@ def unmet(expect: Expect, turn: int, trace: Trace) -> Iterator[Finding]:
 
 
 def _wrong_ending(expect: Expect, result: FlowResult[Any]) -> str | None:
-    implied = "failed" if expect.error else "paused" if expect.pending else "done"
+    implied: Ending = "failed" if expect.error else "paused" if expect.pending else "done"
     statuses, error = expect.status or [implied], result.error
     failed = error and f"The run failed ({error.kind}): {error.message}"
     if result.status not in statuses:

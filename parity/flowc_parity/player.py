@@ -10,13 +10,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from flowc.errors import Unstorable
+from flowc.errors import ApprovalPending
 from flowc.kernel.raised import dump_error, load_error
-from flowc.requests import Paused
-from flowc.state.codec import Codec, Json, digest
-from flowc.tools.site import ToolCall
+from flowc.requests import Paused, Request, reply_from_dict, reply_to_dict
+from flowc.state.codec import Json, digest
+from flowc.tools.executor import ApprovalPort
+from flowc.tools.site import ToolCall, ask_port
 from flowc_parity.findings import Kind, Unanswerable
-from flowc_parity.recording import RecordedCall, RecordedRun, Recording
+from flowc_parity.recording import Ending, RecordedCall, RecordedRun, Recording
 from flowc_parity.stubs import BadStub, Stubs, reply
 from flowc_parity.trace import Phase, Trace
 from flowc_parity.values import exact, pretty, readable, short_diff, stem, without
@@ -54,7 +55,7 @@ class Player:
         self.made.turns.append(self.take)
         self._attempts: Counter[str] = Counter()  # by the id in the source
         self._matched: dict[str, str] = {}
-        self._likes: dict[str, list[str]] | None = None
+        self._alike: dict[tuple[str, str], list[str]] | None = None
         self._replayed_requests: set[str] = set()
 
     def end_turn(self) -> None:
@@ -72,6 +73,18 @@ class Player:
         if id in self._replayed_requests and readable(recorded) != readable(answer):
             message = f"The tool that asks {id} was recorded with another answer."
             self.trace.report("replay", message, advice=_RECORD_AGAIN)
+
+    async def consult(self, port: ApprovalPort, request: Request) -> Any:
+        """Stands in for an approval port, which is asked at most once for each request."""
+        codec, decisions = self.trace.graph.schema.codec, self.take.decisions
+        if request.id in self.source.decisions:
+            decisions[request.id] = self.source.decisions[request.id]
+        elif request.id not in decisions:
+            decision = await ask_port(port, request)
+            decisions[request.id] = decision and codec.encode(reply_to_dict(decision))
+        if decisions[request.id] is None:
+            raise ApprovalPending
+        return reply_from_dict(codec.decode(decisions[request.id]))
 
     async def __call__(self, call: ToolCall, proceed: Proceed) -> Any:
         trace, session = self.trace, call.ctx.frame.session
@@ -101,7 +114,7 @@ class Player:
     async def _noted(self, call: ToolCall, args: Json, work: Proceed, *, saved: bool) -> Any:
         session, began = call.ctx.frame.session, time.monotonic()
 
-        def note(how: Any, data: Json) -> RecordedCall:
+        def note(how: Ending, data: Json) -> RecordedCall:
             if call.id not in self.take.calls:
                 self.take.calls[call.id] = RecordedCall.model_construct(
                     tool=call.name, args=args, outcomes=[], saved=saved
@@ -146,39 +159,35 @@ class Player:
             await asyncio.sleep(data["after seconds"] + _PATIENCE)
             message = f"{call.name!r} was canceled when it was recorded, and is not now."
             self._refuse("replay", call, message, advice=_RECORD_AGAIN)
-        if how == "raises":
-            raise recorded.real_error(attempt) or load_error(data, session.codec)
-        return self._decoded(call, data, session.codec)
-
-    def _decoded(self, call: ToolCall, data: Json, codec: Codec) -> Any:
         try:
-            return codec.decode(data)
-        except (Unstorable, LookupError, ValueError, TypeError) as error:
+            if how == "returns":
+                return session.codec.decode(data)
+            raised = recorded.real_error(attempt) or load_error(data, session.codec)
+        except (LookupError, ValueError, TypeError) as error:
             message = f"The recorded result of {call.name!r} cannot be read: {error}"
             self._refuse("replay", call, message, advice=_RECORD_AGAIN)
+        raise raised
 
     def _find(self, call: ToolCall, args: Json) -> str | None:
         """The recorded call with this id, or else one that differs only in what may vary."""
         calls = self.source.calls
         if call.id in calls or not calls:
             return call.id if calls else None
-        if call.id not in self._matched:
-            if self._likes is None:
-                self._likes = defaultdict(list)
-                for id, recorded in calls.items():
-                    self._likes[self._likeness(recorded.tool, recorded.args)].append(id)
-            alike = self._likes[self._likeness(call.name, args)]
-            place = stem(call.id).rpartition("-")[0]
-            taken = set(self._matched.values())
-            for id in alike:
-                free = id not in taken and not self._attempts[id]
-                if call.tool.cache or (free and stem(id).rpartition("-")[0] == place):
-                    self._matched[call.id] = id
-                    break
+        if self._alike is None:
+            self._alike = defaultdict(list)
+            for id, recorded in reversed(calls.items()):
+                self._alike[recorded.tool, self._likeness(recorded.args)].append(id)
+                self._alike[_caller(id), self._likeness(recorded.args)].append(id)
+        if call.tool.cache:  # any equal call may have been the one to fill the cache
+            return next(iter(self._alike[call.name, self._likeness(args)]), None)
+        free = self._alike[_caller(call.id), self._likeness(args)]
+        while free and call.id not in self._matched:
+            if not self._attempts[id := free.pop()]:
+                self._matched[call.id] = id
         return self._matched.get(call.id)
 
-    def _likeness(self, tool: str, args: Json) -> str:
-        return digest([tool, self._shown(args)], 16)
+    def _likeness(self, args: Json) -> str:
+        return digest(self._shown(args), 16)
 
     def _shown(self, args: Json) -> Json:
         return without(readable(args), self.trace.ignore)
@@ -210,3 +219,8 @@ class Player:
     def _refuse(self, kind: Kind, call: ToolCall, message: str, **details: Any) -> NoReturn:
         self.trace.report(kind, message, node=call.ctx.path, **details)
         raise Unanswerable(message) from None
+
+
+def _caller(id: str) -> str:
+    """Who calls which tool: an id without its arguments and its occurrence."""
+    return stem(id).rpartition("-")[0]

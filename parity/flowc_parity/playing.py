@@ -101,7 +101,7 @@ class Playing:
         self._options["deps"] = deps
         self._options["executor"] = Executor(
             own.tools.values(),
-            approval=own.approval,
+            approval=partial(player.consult, own.approval) if own.approval else None,
             before_tool=own.before_tool,
             after_tool=own.after_tool,
             max_calls=own.max_calls,

@@ -19,11 +19,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if not file_path.name.endswith(SUFFIXES):
+    if file_path.suffix == ".py" and parent.session.isinitpath(file_path):
+        return None  # pytest takes it for a module, and so asks the next hook
+    return pytest_pycollect_makemodule(file_path, parent)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(
+    module_path: Path, parent: pytest.Collector
+) -> pytest.Collector | None:
+    if not module_path.name.endswith(SUFFIXES):
         return None
     from flowc_parity.collecting import ScenarioFile
 
-    return ScenarioFile.from_parent(parent, path=file_path)
+    return ScenarioFile.from_parent(parent, path=module_path)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

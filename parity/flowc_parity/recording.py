@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
-from flowc.cli.inputs import parse_json
 from flowc.errors import UsageError, explain
+from flowc.parsing import parse_json
 from flowc.state.codec import Json
 from flowc_parity.values import masked, pretty, readable
 
-Outcome = dict[Literal["returns", "raises", "pauses", "canceled"], Json]
+Ending = Literal["returns", "raises", "pauses", "canceled"]
+Outcome = Annotated[dict[Ending, Json], Field(min_length=1, max_length=1)]
 
 
 class _Part(BaseModel):
@@ -27,7 +29,7 @@ class RecordedCall(_Part):
     #: How each attempt ended.
     outcomes: list[Outcome] = Field(min_length=1)
     #: False if the scenario itself says how the call ends, so that the file need not.
-    saved: bool = Field(True, exclude=True)
+    saved: bool = Field(default=True, exclude=True)
     #: The real exception of an attempt, with its attributes as it was raised. A file holds less.
     _errors: dict[int, tuple[Exception, dict[str, Any]]] = PrivateAttr(default_factory=dict)
 
@@ -53,6 +55,8 @@ class RecordedRun(_Part):
     defaults: dict[str, dict[str, Json]] = {}
     calls: dict[str, RecordedCall] = {}
     answers: dict[str, dict[str, Json]] = {}
+    #: What the executor's approval port said. None left the request open.
+    decisions: dict[str, Json] = {}
 
 
 class Recording(_Part):
@@ -93,6 +97,7 @@ class Recording(_Part):
                     if call.saved
                 },
                 answers={id: readable(run.answers[id]) for id in sorted(run.answers)},
+                decisions={id: masked(run.decisions[id]) for id in sorted(run.decisions)},
             )
             for run in self.turns
         ]
@@ -105,15 +110,21 @@ class Recording(_Part):
         def matters(value: Json) -> bool:
             return not isinstance(value, str) or json.dumps(value)[1:-1] in mentions
 
-        lean = self.model_copy(deep=True)
-        for run in lean.turns:
+        turns = [run.model_copy() for run in self.turns]
+        for run in turns:
             run.run_id = run.run_id if matters(run.run_id) else None
             run.defaults = {
                 id: kept
                 for id, fields in run.defaults.items()
                 if (kept := {name: value for name, value in fields.items() if matters(value)})
             }
-        return lean
+        return Recording(flow=self.flow, turns=turns)
+
+
+def check_replaceable(file: Path) -> None:
+    """Even a broken recording may be recorded again, but no other file is overwritten."""
+    if file.exists() and not re.search(rb'"version": *\d+,\s*"flow"', file.read_bytes()[:200]):
+        raise UsageError(f"{file} is not a recording, so it is not replaced. Give another file.")
 
 
 def _split(data: Json) -> Json:

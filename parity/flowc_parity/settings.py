@@ -20,7 +20,7 @@ class Settings(Strict):
     scenarios: Several[Path] = []
     targets: Several[str] = []
     ignore: Several[str] = []
-    fail_under: float = Field(0, ge=0, le=100)
+    fail_under: float = Field(default=0, ge=0, le=100)
     shuffle: bool = False
     seed: int | None = None
     restart: bool = False

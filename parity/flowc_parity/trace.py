@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections import defaultdict
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from flowc_parity.findings import Finding, Kind
 from flowc_parity.scenario import Scenario
 from flowc_parity.values import exact, is_ignored, stem, without
 
+#: Under `ignore`, this leaves the text of errors out of the comparison.
+ERROR_MESSAGES = "error.message"
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
@@ -34,6 +37,8 @@ class Fact(NamedTuple):
 
     turn: int
     step: int
+    #: How often the run had stopped in this step.
+    leg: int
     phase: Phase
     #: The flow's own node, in which `path` lies.
     node: str
@@ -43,6 +48,11 @@ class Fact(NamedTuple):
     field: str = ""
     #: The visit, item or call.
     scope: str = ""
+
+    @property
+    def moment(self) -> tuple[int, int, int, Phase, str]:
+        """Facts happen in this order, on every target."""
+        return self.turn, self.step, self.leg, self.phase, self.node
 
 
 class Trace:
@@ -67,7 +77,7 @@ class Trace:
         self.crash: BaseException | None = None
         self.coverage = Coverage(scenario.flow)
         self.seconds = 0.0
-        self.turn, self.step = 0, 1
+        self.turn, self.step, self._leg = 0, 1, 0
         #: Calls that are replayed as a whole. What they do inside happens on one target alone.
         self.opaque: set[str] = set()
         self._writers: dict[str, set[str]] = defaultdict(set)
@@ -75,7 +85,7 @@ class Trace:
         self._held: list[Any] = []
 
     def begin_turn(self) -> None:
-        self.turn, self.step = self.turn + 1, 1
+        self.turn, self.step, self._leg = self.turn + 1, 1, 0
         self.opaque.clear()
         self._writers.clear()
 
@@ -106,7 +116,7 @@ class Trace:
             return
         data = without(exact(value, self.graph.schema.codec), self.ignore, (field,))
         node = path.partition("/")[0].partition("[")[0].partition(",")[0]
-        fact = Fact(self.turn, self.step, phase, node, path, subject, field, stem(id))
+        fact = Fact(self.turn, self.step, self._leg, phase, node, path, subject, field, stem(id))
         self.facts[fact].append(_canonical(data))
 
     def __call__(self, event: Event) -> None:
@@ -126,9 +136,9 @@ class Trace:
             case "tool.started":
                 note(f"the calls of {event.tool!r}", data)
             case "tool.failed":
-                note(f"the errors of {event.tool!r}", {"message": event.error})
+                note(f"the errors of {event.tool!r}", self._error("failed", event.error))
             case "node.failed":
-                note("the node's error", {"kind": data, "message": event.error})
+                note("the node's error", self._error(data, event.error))
             case "node.finished":
                 for field, values in _by_field(data["writes"]).items():
                     written = _unwrapped(values)
@@ -144,24 +154,32 @@ class Trace:
                     self.note(Phase.MERGE, "how the writes merge", change, writers, field)
                 self.note(Phase.NEXT, "the nodes that are pending", data["next"])
                 self._writers.clear()
-                self.step += 1
+                self.step, self._leg = self.step + 1, 0
 
     def stopped(self, result: FlowResult[Any]) -> None:
         for request in result.pending:
             own_gate = request.kind == "node" and request.path == request.node
-            asked = {name: getattr(request, name) for name in ("tool", "question", "payload")}
-            asked = {"kind": request.kind} | {k: v for k, v in asked.items() if v is not None}
-            phase = Phase.GATES if own_gate else Phase.NODES
-            self.note(phase, "what is asked", asked, request.path, id=request.id)
-        phase = Phase.STOP
+            phase, path = Phase.GATES if own_gate else Phase.NODES, request.path
+            asked = request.question or f"approval of {request.tool}"
+            self.note(phase, "what is asked", asked, path, id=request.id)
+            if request.payload is not None:
+                self.note(phase, "the request's payload", request.payload, path, id=request.id)
+        phase, error = Phase.STOP, result.error
         if result.status == "done":
-            phase, self.step = Phase.END, result.steps
-        error = result.error
-        ending = {"status": result.status, "steps": result.steps, "visits": result.visits}
-        ending |= {"error": {"kind": error.kind, "message": error.message}} if error else {}
-        self.note(phase, "how the run stops", ending, error.path if error else "")
+            phase, self._leg = Phase.END, sys.maxsize  # after whatever another target still does
+        self.note(phase, "how the run stops", f"{result.status} after {result.steps} steps")
+        if error:
+            self.note(phase, "the run's error", self._error(error.kind, error.message), error.path)
+        if result.reason:
+            self.note(phase, "why the run is denied", result.reason)
+        visits = ", ".join(f"{node}: {count}" for node, count in sorted(result.visits.items()))
+        self.note(phase, "the visits", visits)
         for field, value in result.state:
             self.note(phase, "the state", value, field=field)
+        self._leg += 1
+
+    def _error(self, kind: object, message: object) -> str:
+        return str(kind) if ERROR_MESSAGES in self.ignore else f"{kind}: {message}"
 
 
 def _unwrapped(value: Any) -> Any:

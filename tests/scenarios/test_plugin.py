@@ -50,6 +50,20 @@ def test_a_broken_file_is_a_collection_error(project):
     assert "shop.scenarios.yaml:3: there is no key 'nmae' here" in pytest_says()
 
 
+def test_a_python_scenario_file_can_be_named(project):
+    project.write(
+        "shop.scenarios.py",
+        """
+        from shop import flow
+
+        from flowc_parity import Scenario
+
+        cheap = Scenario(flow=flow, name="cheap", stubs={"quote": 3}, expect={"pending": "send"})
+        """,
+    )
+    assert " 1 passed in " in pytest_says("shop.scenarios.py", "--flowc-target", "local")
+
+
 def test_a_run_that_has_no_use_for_it_imports_nothing(project):
     project.write(
         "test_plain.py",

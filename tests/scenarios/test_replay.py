@@ -12,7 +12,7 @@ from uuid import UUID, uuid4, uuid5
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from flowc import END, Call, Executor, Flow, Map, Merge, SubFlow, tool
+from flowc import END, Approve, Call, Executor, Flow, Map, Merge, SubFlow, UsageError, tool
 from flowc_parity import Scenario, check
 
 ALL = ["local", "langgraph", "adk"]
@@ -300,3 +300,31 @@ async def test_the_scenarios_executor_and_deps_are_used():
     executor = Executor([echo], after_tool=lambda call, result: result + 1)
     expect = {"state": {"value": 8}}
     await passes(Scenario(flow=lone(work), deps=7, executor=executor, live="echo", expect=expect))
+
+
+async def test_an_approval_port_is_asked_once(file):
+    asked = []
+
+    def port(request):
+        asked.append(request.id)
+        return Approve({"value": date(2030, 1, 2)})
+
+    flow, expect = lone(lambda s: None, pause=True), {"state": {"value": "2030-01-02"}}
+    await records_and_replays(file, flow=flow, executor=Executor(approval=port), expect=expect)
+    assert asked == ["lone:work:1:gate"]
+
+
+async def test_only_a_recording_is_recorded_over(file):
+    file.write_text('{"mine": 1}')
+    with pytest.raises(UsageError, match="is not a recording"):
+        await check(Scenario(flow=lone(lambda s: None), recording=file), ALL, record=True)
+    assert file.read_text() == '{"mine": 1}'
+
+
+async def test_the_text_of_errors_can_be_ignored():
+    def fail(state):
+        raise ValueError(uuid4())
+
+    fields = {"flow": lone(fail), "expect": {"status": "failed"}}
+    assert (await only_finding(Scenario(ignore="message", **fields))).kind == "nondeterministic"
+    await passes(Scenario(ignore="error.message", **fields))

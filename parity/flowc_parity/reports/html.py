@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
 from xml.etree.ElementTree import fromstring, tostring
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,8 +19,8 @@ from flowc_parity.reports.report import Report
 from flowc_parity.trace import Fact, Phase, Trace
 from flowc_parity.values import clipped, readable
 
-#: The most supersteps of a scenario that are shown, and the most characters of a value.
-_STEPS, _WIDTH = 60, 400
+#: The most that is shown: supersteps of a scenario, lines of a superstep, characters of a value.
+_STEPS, _LINES, _WIDTH = 60, 60, 400
 
 
 #: A target's superstep: what was seen, its value, and whether the first target saw another.
@@ -53,7 +52,7 @@ def _picture(graph: FlowGraph, used: Collection[Part], verdict: Verdict | None =
         element.tag = element.tag.rpartition("}")[2]  # HTML knows SVG's namespace
         kinds, data = element.get("class", "").split(), element.attrib
         name = data.get("data-node") or data.get("data-from")
-        if name not in graph.nodes:
+        if name is None or name not in graph.nodes:
             continue
         part = Part(graph.name, name, "node")
         if "routed" in kinds:
@@ -78,33 +77,33 @@ def _rows(verdict: Verdict) -> list[tuple[str, list[Cell]]]:
     rows: list[tuple[str, list[Cell]]] = []
     for turn, step in order:
         if (turn, step) in shown:
-            facts = sorted(steps[turn, step], key=lambda fact: (fact.phase, fact.node))
-            name = f"{turn}.{step}" if verdict.scenario.turns else str(step)
-            rows.append((name, [_cell(facts, trace, traces[0]) for trace in traces]))
+            facts = sorted(steps[turn, step], key=lambda fact: fact.moment)
+            name = "end" if facts[0].phase == Phase.END else str(step)
+            name = f"{turn}.{name}" if verdict.scenario.turns else name
+            rows.append((name, _cells(facts, traces)))
         elif rows[-1][1]:
             rows.append(("…", []))
     return rows
 
 
-def _cell(facts: list[Fact], trace: Trace, reference: Trace) -> Cell:
-    lines = list(_lines(facts, trace, reference))
-    differing = [line for line in lines if line[2]]
-    if len(lines) > _STEPS:  # a wide Map
-        lines = [*(differing or lines)[:_STEPS], ("…", "", False)]
-    return lines
+def _cells(facts: list[Fact], traces: list[Trace]) -> list[Cell]:
+    """The same lines for each target: those that differ, and those that are not routine."""
+    differing = {f for f in facts if any(t.seen(f) != traces[0].seen(f) for t in traces)}
+    shown = [f for f in facts if f in differing or not _is_routine(f, traces[0])]
+    more: Cell = []
+    if len(shown) > _LINES:  # a wide Map
+        shown, more = ([f for f in shown if f in differing] or shown)[:_LINES], [("…", "", False)]
+    return [[_line(fact, trace, traces[0]) for fact in shown] + more for trace in traces]
 
 
-def _lines(facts: list[Fact], trace: Trace, reference: Trace) -> Iterator[tuple[str, str, bool]]:
-    for fact in facts:
-        values = trace.seen(fact)
-        differs = values != reference.seen(fact)
-        routine = fact.phase in (Phase.MERGE, Phase.NEXT) or values[:1] in (
-            ['"runs"'],
-            ['"attempt"'],
-        )
-        if differs or (values and not routine):
-            shown: list[Any] = [readable(json.loads(value)) for value in values]
-            text = ", ".join(json.dumps(value, ensure_ascii=False) for value in shown)
-            label = " ".join(filter(None, [fact.path and f"{fact.path}:", fact.subject]))
-            label += f" ({fact.field})" if fact.field else ""
-            yield label, clipped(text or "(nothing)", _WIDTH), differs
+def _is_routine(fact: Fact, trace: Trace) -> bool:
+    only_counted = trace.seen(fact)[:1] in (['"runs"'], ['"attempt"'])
+    return only_counted or fact.phase in (Phase.MERGE, Phase.NEXT)
+
+
+def _line(fact: Fact, trace: Trace, reference: Trace) -> tuple[str, str, bool]:
+    values = trace.seen(fact)
+    text = ", ".join(json.dumps(readable(json.loads(v)), ensure_ascii=False) for v in values)
+    label = f"{fact.path}: {fact.subject}" if fact.path else fact.subject
+    label += f" ({fact.field})" if fact.field else ""
+    return label, clipped(text or "(nothing)", _WIDTH), values != reference.seen(fact)

@@ -13,12 +13,13 @@ _NOT_XML = re.compile("[\ufffe\uffff]")
 
 def junit_report(report: Report) -> str:
     root = Element("testsuites", name="flowc parity")
-    suites = {graph: SubElement(root, "testsuite", name=graph.name) for graph in report.coverages}
+    names = dict.fromkeys(coverage.graph.name for coverage in report.coverages)
+    suites = {name: SubElement(root, "testsuite", name=name) for name in names}
     for verdict in report.verdicts:
         scenario = verdict.scenario
         for result in verdict.results:
             case = SubElement(
-                suites[scenario.flow],
+                suites[scenario.flow.name],
                 "testcase",
                 classname=scenario.flow.name,
                 name=f"{scenario.name}[{result.target}]",
@@ -36,7 +37,7 @@ def junit_report(report: Report) -> str:
         suite = SubElement(root, "testsuite", name="coverage")
         case = SubElement(suite, "testcase", classname="coverage", name="coverage")
         if report.shortfall:
-            missed = (part for coverage in report.coverages.values() for part in coverage.missed)
+            missed = (part for coverage in report.coverages for part in coverage.missed)
             failure = SubElement(case, "failure", message=report.shortfall, type="coverage")
             failure.text = "\n".join(f"Missed {part}" for part in missed)
     for group in (root, *root):

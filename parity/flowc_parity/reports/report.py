@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from flowc.ir.graph import FlowGraph
+from flowc.ir.shape import shape_of
+from flowc.state.codec import digest
 from flowc.terminal import as_json
 from flowc_parity.checking import TargetResult, Verdict
 from flowc_parity.coverage import Coverage, percentage
@@ -20,17 +21,24 @@ class Report:
     stress: Stress
     fail_under: float = 0
     verdicts: list[Verdict] = field(default_factory=list)
-    coverages: dict[FlowGraph, Coverage] = field(default_factory=dict)
+    #: Each flow's coverage and verdicts. Several files may each have loaded one flow.
+    flows: dict[str, tuple[Coverage, list[Verdict]]] = field(default_factory=dict)
 
     def add(self, verdict: Verdict) -> None:
         self.verdicts.append(verdict)
         graph = verdict.scenario.flow
-        coverage = self.coverages.setdefault(graph, Coverage(graph))
+        key = digest([graph.name, shape_of(graph)])
+        coverage, verdicts = self.flows.setdefault(key, (Coverage(graph), []))
+        verdicts.append(verdict)
         coverage.used |= verdict.results[0].trace.coverage.used
 
     @property
+    def coverages(self) -> list[Coverage]:
+        return [coverage for coverage, _ in self.flows.values()]
+
+    @property
     def covered(self) -> float:
-        return percentage(*self.coverages.values())
+        return percentage(*self.coverages)
 
     @property
     def shortfall(self) -> str | None:
@@ -50,7 +58,7 @@ def json_report(report: Report) -> str:
             "percent": percentage(coverage),
             "missed": [part._asdict() for part in coverage.missed],
         }
-        for coverage in report.coverages.values()
+        for coverage in report.coverages
     ]
     data = {
         "passed": report.passed,

@@ -59,7 +59,7 @@ def show_scenarios_summary(report: Report) -> None:
 
 
 def show_coverage(report: Report) -> None:
-    for coverage in report.coverages.values():
+    for coverage in report.coverages:
         show(f"Coverage of {coverage.graph.name}: {percentage(coverage):g}%")
         show(*(indented(f"missed {part}") for part in coverage.missed))
     show(*filter(None, [report.shortfall]))
