@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import aclosing, suppress
 from functools import cached_property
 from types import ModuleType
-from typing import Any, TypeVar, Unpack
+from typing import Any, NamedTuple, TypeVar, Unpack
 from uuid import uuid4
 
 from google.adk import Event, runners
@@ -19,15 +19,29 @@ from google.genai import types
 from flowc.kernel.progress import Progress, Record
 from flowc.kernel.run import Run
 from flowc.runners.base import Replies, Runner, RunnerOptions
-from flowc_adk.runtime.factory import stepping_workflow
+from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.history import History
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.messages import REQUEST_INPUT
 from flowc_adk.runtime.nodes import Start
-from flowc_adk.runtime.wiring import Wiring, miswired
+from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.wiring import miswired
 from flowc_adk.sessions import Sessions, address
 
 S = TypeVar("S")
+
+
+class _Built(NamedTuple):
+    workflow: Workflow
+    program: Program
+
+    @classmethod
+    def of(cls, workflow: Workflow) -> _Built:
+        for node in workflow.graph.nodes if workflow.graph else ():
+            if isinstance(node, Start):
+                node.program.wire(workflow)
+                return cls(workflow, node.program)
+        raise miswired("it has no start node")
 
 
 class AdkRunner(Runner[S]):
@@ -37,112 +51,91 @@ class AdkRunner(Runner[S]):
         super().__init__(module.FLOW, **options)
         self.module = module
         self._sessions = Sessions(self.store)
-        self._drawn = _Agent(module.build(**{k: v for k, v in options.items() if k != "store"}))
+        self._drawn = _Built.of(module.build(**{k: v for k, v in options.items() if k != "store"}))
 
     @cached_property
-    def _stepping(self) -> _Agent:
-        return _Agent(stepping_workflow(self.graph))
+    def _forcing(self) -> _Built:
+        return _Built.of(forcing_workflow(self.graph))
+
+    async def _reach(self) -> None:
+        await self._sessions.prepare()
 
     async def _begin(self, run: Run) -> None:
-        invocation, where = self._invocation(run), address(self.graph.name, run.id)
-        invocation.note(run.first_record())
-
-        async def begin(service: BaseSessionService) -> None:
-            try:
-                await service.create_session(**where)
-            except AlreadyExistsError:  # the process died before its first event
-                await service.delete_session(**where)
-                await service.create_session(**where)
-            await self._drawn.start(service, invocation)
-
-        await self._carry_out(invocation, begin)
+        invocation = Invocation(self._drawn.program, run, History([]), [run.first_record()])
+        message = [types.Part(text=f"flowc run {run.id}")]
+        await self._carry_out(self._drawn.workflow, invocation, None, message)
 
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
-        invocation = self._invocation(run, replies)
-        for record in refitting:
-            invocation.note(record)
-
-        async def resume(service: BaseSessionService) -> None:
-            events = await self._events(service, run.id)
-            history = History.of(events)
-            if refitting or history.wiring != self._drawn.wiring.digest:
-                # ADK cannot replay on other edges, so a new invocation takes the run up.
-                await self._stepping.start(service, invocation)
-            else:
-                waking = _waking(events, replies)
-                await self._drawn.invoke(service, invocation, history.invocation, waking)
-
-        await self._carry_out(invocation, resume)
+        events = await self._sessions.events(self.graph.name, run.id)
+        history = History(events)
+        replayable = not refitting and history.wiring == self._drawn.program.wiring.digest
+        workflow, program = self._drawn if replayable else self._forcing
+        invocation = Invocation(program, run, history, refitting)
+        invocation.replies = replies
+        await self._carry_out(workflow, invocation, history.invocation_id, _waking(events, replies))
 
     async def _load(self, run_id: str) -> Progress | None:
-        async with self._sessions.service() as service:
-            past = History.of(await self._events(service, run_id)).progress()
+        past = History(await self._sessions.events(self.graph.name, run_id)).progress()
         return past if past.run_id else None
 
     async def _discard(self, run_id: str) -> None:
         await self._sessions.delete([(self.graph.name, run_id)])
 
-    async def _events(self, service: BaseSessionService, run_id: str) -> list[Event]:
-        session = await service.get_session(**address(self.graph.name, run_id))
-        return session.events if session else []
-
-    def _invocation(self, run: Run, replies: Replies | None = None) -> Invocation:
-        invocation = Invocation(run, replies)
-        invocation.quiet, invocation.durable = True, self.store.durable
-        return invocation
-
     async def _carry_out(
-        self, invocation: Invocation, work: Callable[[BaseSessionService], Awaitable[None]]
+        self,
+        workflow: Workflow,
+        invocation: Invocation,
+        resumed: str | None,
+        parts: list[types.Part],
     ) -> None:
-        async def with_service() -> None:
-            async with self._sessions.service() as service:
-                await work(service)
+        """Has ADK run the workflow, in a new session unless an invocation's id is `resumed`."""
+        run, handed_over = invocation.run, invocation.program.handed_over
+        where, id = address(self.graph.name, run.id), resumed or f"e-{uuid4()}"
+        invocation.quiet, invocation.durable = True, self.store.durable
 
-        await _stopping_gently(with_service(), invocation)
+        async def invoke() -> None:
+            async with self._sessions.service() as service:
+                if not resumed:
+                    await _create_session(service, where)
+                runner = runners.Runner(
+                    app_name=where["app_name"], node=workflow, session_service=service
+                )
+                events = runner.run_async(
+                    user_id=where["user_id"],
+                    session_id=where["session_id"],
+                    invocation_id=id,
+                    new_message=types.Content(role="user", parts=parts) if parts else None,
+                )
+                async with aclosing(events):
+                    async for _ in events:
+                        pass
+
+        handed_over[id] = invocation
+        try:
+            await _stopping_gently(invoke(), invocation)
+        finally:
+            del handed_over[id]
+            if invocation.storing_end:  # an end that was not stored does not count
+                run.status, run.error = "running", None
         if invocation.fault:
             raise invocation.fault
-        if invocation.run.status == "running":
-            invocation.run.end(miswired("it ended while nodes were still pending"))
+        if run.status == "running":  # ADK only replays a run that crashed as it was ending
+            pending = ", ".join(sorted(run.frame.position.pending))
+            run.end(miswired(f"it ended before {pending}") if pending else None)
 
 
-class _Agent:
-    """A built workflow, whose start node takes the runs that the runner has begun or restored."""
-
-    def __init__(self, workflow: Workflow) -> None:
-        graph = workflow.graph
-        start = next((n for n in graph.nodes if isinstance(n, Start)), None) if graph else None
-        if graph is None or start is None:
-            raise miswired("it has no start node")
-        self.workflow, self.program = workflow, start.program
-        self.wiring = self.program.wiring = Wiring(graph.edges)
-
-    async def start(self, service: BaseSessionService, invocation: Invocation) -> None:
-        invocation.heading = {"shape": self.program.shape, "wiring": self.wiring.digest}
-        message = [types.Part(text=f"flowc run {invocation.run.id}")]
-        await self.invoke(service, invocation, f"e-{uuid4()}", message)
-
-    async def invoke(
-        self, service: BaseSessionService, invocation: Invocation, id: str, parts: list[types.Part]
-    ) -> None:
-        where = address(self.program.graph.name, invocation.run.id)
-        runner = runners.Runner(
-            app_name=where.pop("app_name"), node=self.workflow, session_service=service
-        )
-        message = types.Content(role="user", parts=parts) if parts else None
-        self.program.handed_over[id] = invocation
-        try:
-            running = runner.run_async(**where, invocation_id=id, new_message=message)
-            async with aclosing(running) as events:
-                async for _ in events:
-                    pass
-        finally:
-            del self.program.handed_over[id]
+async def _create_session(service: BaseSessionService, where: dict[str, Any]) -> None:
+    try:
+        await service.create_session(**where)
+    except AlreadyExistsError:  # the process died before any progress was stored
+        await service.delete_session(**where)
+        await service.create_session(**where)
 
 
 def _waking(events: Sequence[Event], replies: Replies) -> list[types.Part]:
     """The function responses without which ADK would leave a paused node waiting.
 
-    The replies themselves are in the run's records, which keep their types and hide their secrets.
+    The replies themselves go in the run's records, which keep their types and hide their secrets.
     """
     last = next(event for event in reversed(events) if event.author != "user")
     asked = sorted(last.long_running_tool_ids or ())

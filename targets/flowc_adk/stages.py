@@ -53,6 +53,7 @@ def plan_stages(graph: FlowGraph) -> Plan:
         # What follows a superstep that was not surveyed may hold any node.
         for ready in survey.unsure:
             exits[place(ready)].add(STEPPER)
+            stepped.update(to for name in ready for to in graph.nodes[name].targets if to != END)
         exits.setdefault(STEPPER, set()).add(FINISH)
         for stage in _reachable(exits, STEPPER):
             exits[stage].add(STEPPER)

@@ -8,7 +8,7 @@ from google.adk.workflow import START, Workflow
 
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.session import Options
-from flowc_adk.names import node_name, unused, workflow_name
+from flowc_adk.names import forced_name
 from flowc_adk.runtime.nodes import Alone, End, Merge, Pause, Sibling, Start, Stepper
 from flowc_adk.runtime.program import Program
 
@@ -44,11 +44,13 @@ class Nodes:
         return End(name=name, description="Gives the final state.")
 
 
-def stepping_workflow(flow: FlowGraph) -> Workflow:
-    """A workflow that can take up a run at any point, as it leaves every step to the stepper."""
-    nodes, taken = Nodes(flow), {node_name(flow, name) for name in flow.nodes}
-    step, end = nodes.stepper(unused("_step", taken)), nodes.end("_end")
-    return Workflow(
-        name=workflow_name(flow),
-        edges=[(START, nodes.start("_start"), step), (step, {"_step": step, "_end": end})],
-    )
+def forcing_workflow(flow: FlowGraph, **options: Any) -> Workflow:
+    """Resumes a run that began before its flow changed, if the run still fits.
+
+    It leaves every superstep to the stepper, so it can take a run up at any point.
+    """
+    nodes = Nodes(flow, **options)
+    start, step, end = nodes.start("_start"), nodes.stepper("_step"), nodes.end("_end")
+    start.program.forces = True
+    edges: list[Any] = [(START, start, step), (step, {"_step": step, "_end": end})]
+    return Workflow(name=forced_name(flow), edges=edges)

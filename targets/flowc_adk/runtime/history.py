@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from google.adk import Event
@@ -23,35 +23,31 @@ KEY = "flowc"
 _SECRET = '"$":"secret"'
 
 
-def pack(records: Sequence[Record]) -> dict[str, str]:
+def pack(number: int, records: Sequence[Record]) -> dict[str, Any]:
+    """The run's next batch."""
     if records[-1]["type"] == "step":  # which empties the journal anyway
         records = [record for record in records if record["type"] != "entry"]
     text = dumps(records)
+    batch = {"number": number, "checksum": zlib.crc32(text.encode())}
     if _SECRET in text:  # it has to be stored, but need not be legible in traces and logs
-        return {"base64": base64.b64encode(text.encode()).decode()}
-    return {"records": text}
+        return batch | {"base64": base64.b64encode(text.encode()).decode()}
+    return batch | {"records": text}
 
 
-@dataclass
 class History:
-    """What some events say of a run."""
+    """What some events say of one run."""
 
-    #: The latest invocation, the digest of its edges, and the flow's shape then, as JSON.
-    invocation: str = ""
-    wiring: str = ""
-    shape_text: str = "{}"
-    batches: list[dict[str, Any]] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, events: Iterable[Event]) -> History:
-        history = cls()
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.batches: list[dict[str, Any]] = []
+        self.invocation_id = ""
+        #: The digest of the edges that it last ran on, and the flow's shape then, as JSON.
+        self.wiring, self.shape_text = "", "{}"
         for event in events:
             if batch := (event.custom_metadata or {}).get(KEY):
-                history.batches.append(batch)
-                if "shape" in batch:
-                    history.invocation = event.invocation_id
-                    history.wiring, history.shape_text = batch["wiring"], batch["shape"]
-        return history
+                self.batches.append(batch)
+                self.invocation_id = event.invocation_id
+                self.wiring = batch.get("wiring", self.wiring)
+                self.shape_text = batch.get("shape", self.shape_text)
 
     @property
     def shape(self) -> Shape:
@@ -59,13 +55,20 @@ class History:
 
     def progress(self) -> Progress:
         try:
-            return Progress.of(
-                record
-                for batch in self.batches
-                for record in json.loads(batch.get("records") or base64.b64decode(batch["base64"]))
-            )
+            return Progress.of(self._records())
         except (ValueError, LookupError, TypeError) as error:
-            raise StoreError(
-                f"The run's ADK session is damaged ({type(error).__name__}: {error}). "
-                "Restore it from a backup, or start a new run."
-            ) from error
+            raise damaged(error) from error
+
+    def _records(self) -> Iterator[Record]:
+        # Services order events by the clock, which can go back.
+        for number, batch in enumerate(sorted(self.batches, key=lambda batch: batch["number"])):
+            text = batch.get("records", "").encode() or base64.b64decode(batch["base64"])
+            if (batch["number"], batch["checksum"]) != (number, zlib.crc32(text)):
+                raise ValueError(f"batch {number} of its records is missing or changed")
+            yield from json.loads(text)
+
+
+def damaged(cause: object) -> StoreError:
+    return StoreError(
+        f"The run's ADK session is damaged: {cause}. Restore it from a backup, or start a new run."
+    )

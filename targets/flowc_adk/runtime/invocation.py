@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 from google.adk import Context, Event
@@ -18,8 +19,10 @@ from flowc.kernel.progress import Record
 from flowc.kernel.run import Run
 from flowc.requests import Reply
 from flowc.state.codec import dumps, plain
-from flowc_adk.runtime import history, messages
-from flowc_adk.runtime.wiring import NEXT, Wiring, miswired
+from flowc_adk.runtime import messages
+from flowc_adk.runtime.history import KEY, History, pack
+from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.wiring import NEXT, miswired
 
 T = TypeVar("T")
 #: How long finished work waits for more, to be stored in one event, in seconds.
@@ -30,12 +33,12 @@ _PLACE = "flowc_invocation"
 class Invocation:
     """It lives in ADK's invocation context, so a step costs the same however large the run is."""
 
-    wiring: Wiring
-
-    def __init__(self, run: Run, replies: Mapping[str, Reply] | None = None) -> None:
-        self.run, self.frame, self.replies = run, run.frame, replies
-        #: What goes in the first event, if ADK's invocation is a new one.
-        self.heading: dict[str, str] = {}
+    def __init__(
+        self, program: Program, run: Run, stored: History, unstored: Sequence[Record]
+    ) -> None:
+        self.program, self.wiring, self.run, self.frame = program, program.wiring, run, run.frame
+        self.resumed = bool(stored.batches)
+        self.replies: Mapping[str, Reply] = {}
         #: Under a flowc runner, which raises a failure itself. ADK would log it twice.
         self.quiet = False
         #: False if the session dies with the process, so nothing is gained by storing early.
@@ -49,11 +52,18 @@ class Invocation:
         #: An error that is no node's failure, for the flowc runner to raise.
         self.fault: Exception | None = None
         self.canceled = False
+        #: True from the run's end until ADK has stored the event that says so.
+        self.storing_end = False
+        # No node runs before the replies that let it run are stored.
+        self.due = self.resumed
+        self._number = len(stored.batches)
+        heading = {"shape": program.shape, "wiring": self.wiring.digest}
+        same = (stored.shape_text, stored.wiring) == tuple(heading.values())
+        self._heading = {} if same else heading
         self._denial: Halt | None = None
         self._opened: tuple[int, list[str], frozenset[str]] = (-1, [], frozenset())
-        self._records: list[Record] = []
+        self._records = list(unstored)
         self._timer: asyncio.TimerHandle | None = None
-        self._due = False
         self._working: set[asyncio.Task[Any]] = set()
         self._watches: dict[str, _Watch] = {}
 
@@ -67,21 +77,18 @@ class Invocation:
             raise miswired("no start node has run")
         return entered[path]  # type: ignore[no-any-return]
 
-    def enter(self, ctx: Context, wiring: Wiring) -> None:
+    def enter(self, ctx: Context) -> None:
         """Starts the run, in the context of the workflow."""
         ctx.custom_metadata.setdefault(_PLACE, {})[ctx.node_path] = self
-        self.wiring = wiring
         if self.run.status == "done":  # ADK only replays it
             return
-        self.run.session.sinks.append(self.note)
+        self.run.session.sinks.append(self._note)
         try:
             self.run.start(self.replies)
         except HALTS as denial:
             self._denial = denial
-        # No node runs before the replies that let it run are stored.
-        self._due = self.replies is not None
 
-    def note(self, record: Record) -> None:
+    def _note(self, record: Record) -> None:
         self._records.append(record)
         if self._timer is None and self.durable:
             self._timer = asyncio.get_running_loop().call_later(_GATHER, self._fall_due)
@@ -131,7 +138,7 @@ class Invocation:
             while watch.streamed or not task.done():
                 if watch.streamed:
                     yield messages.partial_event(watch.streamed.popleft())
-                elif self._due:
+                elif self.due:
                     yield self.event()
                 else:
                     await watch.woken()
@@ -140,36 +147,34 @@ class Invocation:
             if task.cancel():
                 await asyncio.wait([task])
 
-    @property
-    def due(self) -> bool:
-        return self._due
-
     def event(self, route: Any = None, **fields: Any) -> Event:
         """An event that carries every record since the last. Yield it at once, to keep order."""
         if self._timer is not None:
             self._timer.cancel()
-        records, self._records, self._timer, self._due = self._records, [], None, False
+        records, self._records, self._timer, self.due = self._records, [], None, False
         if records:
-            fields["custom_metadata"] = {history.KEY: history.pack(records) | self.heading}
-            self.heading = {}
+            fields["custom_metadata"] = {KEY: pack(self._number, records) | self._heading}
+            self._number, self._heading = self._number + 1, {}
         return Event(actions=EventActions(route=route), **fields)
 
     def stop(self, ctx: Context, halt: Halt | None = None) -> Event:
         """Ends the run, and gives the event that says how."""
         run = self.run
+        self.storing_end = True
         run.end(halt)
-        shown = _fit(ctx, plain(self.frame.state.values))
+        shown = _storable(ctx, plain(self.frame.state.values))
         if halt is None:
             event = self.event(NEXT, output=shown)
         elif isinstance(halt, FlowError | ApprovalDenied):
             event = self.event()
             if self.quiet or isinstance(halt, ApprovalDenied):  # ADK reports what is raised
                 event.error_code = type(halt).__name__
-                event.error_message = _fit(ctx, plain(str(halt)))
+                event.error_message = _storable(ctx, plain(str(halt)))
         else:
             rejected = {id: f"Invalid answer: {why}" for id, why in run.session.rejected.items()}
-            event = self.event(long_running_tool_ids={request.id for request in run.pending})
-            event.content = messages.asking(run.pending, rejected | self.refusals)
+            asked = _storable(ctx, messages.asking(run.pending, rejected | self.refusals))
+            event = self.event(long_running_tool_ids={each["interruptId"] for each in asked})
+            event.content = messages.calls(asked)
         event.actions.state_delta = {
             name: value
             for name, value in shown.items()
@@ -178,7 +183,7 @@ class Invocation:
         return event
 
     def _fall_due(self) -> None:
-        self._due = True
+        self.due = True
         for watch in self._watches.values():
             watch.wake()
             break
@@ -200,5 +205,9 @@ class _Watch:
             self._waiter.set_result(None)
 
 
-def _fit(ctx: Context, shown: Any) -> Any:
-    return shown
+def _storable(ctx: Context, shown: Any) -> Any:
+    """JSON for people, without the NUL characters that PostgreSQL refuses, if it is the store."""
+    engine = getattr(ctx.get_invocation_context().session_service, "db_engine", None)
+    if engine is None or engine.dialect.name != "postgresql":
+        return shown
+    return json.loads(re.sub(r"\\u0000|(\\.)", lambda found: found[1] or "\ufffd", dumps(shown)))

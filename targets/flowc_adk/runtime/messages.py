@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -13,10 +13,13 @@ from google.genai import types
 from flowc import events
 from flowc.errors import InputError, ResumeError
 from flowc.ir.graph import FlowGraph
+from flowc.parsing import parse_json
 from flowc.requests import Answer, Reply, Request, reply_from_dict
 from flowc.state.codec import dumps, plain
 
 REQUEST_INPUT = "adk_request_input"
+#: How text begins if it was meant as a JSON object, well formed or not.
+_OBJECT = re.compile(r"""(```\w*\s*)?\{\s*(["'\u2018\u201c}]|//|/\*)""")
 _HOW_TO_DECIDE = 'Reply {"approve": true} or {"approve": false, "reason": "..."}.'
 
 
@@ -29,12 +32,8 @@ def read_input(graph: FlowGraph, given: Any) -> Any:
     if not isinstance(given, str):
         return given
     text = given.removeprefix("\ufeff").strip()
-    try:
-        if isinstance(parsed := json.loads(text), dict):
-            return parsed
-    except ValueError as error:
-        if "".join(text[:80].split()).startswith(('{"', "{'", "{\u201c")):
-            raise InputError(f"The message looks like JSON, but is not: {error}.") from None
+    if _OBJECT.match(text):
+        return parse_json(text, "The message")
     fields = graph.state.model_fields
     required = [name for name, info in fields.items() if info.is_required()]
     if len(required) == 1 and fields[required[0]].annotation is str:
@@ -45,20 +44,26 @@ def read_input(graph: FlowGraph, given: Any) -> Any:
     raise InputError(f"Send a JSON object of {graph.state.__name__}'s fields: {{{example}}}.")
 
 
-def asking(requests: Iterable[Request], refusals: Mapping[str, str]) -> types.Content:
-    """ADK's `RequestInput` calls, in one message, so that a pause is stored whole or not at all.
+def asking(requests: Iterable[Request], refusals: Mapping[str, str]) -> list[dict[str, Any]]:
+    """The arguments of ADK's `RequestInput` for each request.
 
-    They have no `response_schema`: a reply that broke it would fail every later resume.
+    There is no `response_schema`, as one reply that broke it would fail every later resume.
     """
-    parts = []
+    asked = []
     for request in requests:
         message = request.question or f"Approve {request.tool}? {_HOW_TO_DECIDE}"
         if request.id in refusals:
             message = f"{refusals[request.id]}\n{message}"
-        args = {"interruptId": request.id, "payload": request.to_dict(), "message": plain(message)}
-        call = types.FunctionCall(id=request.id, name=REQUEST_INPUT, args=args)
-        parts.append(types.Part(function_call=call))
-    return types.Content(role="model", parts=parts)
+        asked.append(
+            {"interruptId": request.id, "payload": request.to_dict(), "message": plain(message)}
+        )
+    return asked
+
+
+def calls(asked: Iterable[dict[str, Any]]) -> types.Content:
+    """One message for all the requests, so that a pause is stored whole or not at all."""
+    made = (types.FunctionCall(id=a["interruptId"], name=REQUEST_INPUT, args=a) for a in asked)
+    return types.Content(role="model", parts=[types.Part(function_call=call) for call in made])
 
 
 def read_reply(response: Any, request: Request) -> Reply:
@@ -66,8 +71,8 @@ def read_reply(response: Any, request: Request) -> Reply:
     if not (isinstance(response, dict) and response.keys() == {"result"}):
         return reply_from_dict(response)
     typed = response["result"]
-    with suppress(ValueError, ResumeError):
-        return reply_from_dict(json.loads(typed) if isinstance(typed, str) else typed)
+    with suppress(InputError, ResumeError):
+        return reply_from_dict(parse_json(typed, "") if isinstance(typed, str) else typed)
     return Answer(typed) if request.kind == "input" else reply_from_dict(response)
 
 

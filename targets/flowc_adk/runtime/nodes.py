@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any, ClassVar, Self
 
 from google.adk import Context, Event
 from google.adk.workflow import Node, Workflow
 from pydantic import PrivateAttr
 
-from flowc.errors import FlowError
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.frame import all_of
 from flowc.kernel.outcome import HALTS, Outcome
@@ -20,7 +19,7 @@ from flowc_adk.names import node_name
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.opening import open_run, own_events
 from flowc_adk.runtime.program import Program
-from flowc_adk.runtime.wiring import ANY, NEXT, Wiring, miswired
+from flowc_adk.runtime.wiring import ANY, NEXT, miswired
 
 
 class Start(Node):
@@ -41,17 +40,16 @@ class Start(Node):
 
     async def run_node_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Any, None]:
         program, outer = self.program, ctx.parent_ctx
-        assert outer is not None and isinstance(outer.node, Workflow) and outer.node.graph
-        wiring = program.wiring = program.wiring or Wiring(outer.node.graph.edges)
-        invocation = program.handed_over.get(ctx.invocation_id) or open_run(
-            program, wiring.digest, outer, node_input
-        )
-        if invocation.replies is not None:
+        assert outer is not None and isinstance(outer.node, Workflow)
+        program.wire(outer.node)
+        if program.wiring.is_last(self.name):
+            raise miswired(f"no edge leads from {self.name}")
+        handed_over = program.handed_over.get(ctx.invocation_id)
+        invocation = handed_over or open_run(program, outer, node_input)
+        if invocation.resumed:
             routed = (event for event in own_events(outer) if event.actions.route is not None)
             invocation.finished = {event.node_info.path: event.actions.route for event in routed}
-        if wiring.is_last(self.name):
-            raise miswired(f"no edge leads from {self.name}")
-        invocation.enter(outer, wiring)
+        invocation.enter(outer)
         yield None
 
 
@@ -101,20 +99,22 @@ class _Worker(Node):
         try:
             event = self.conclude(invocation, ctx, task.result())
         except HALTS as halt:
-            yield invocation.stop(ctx, halt)
-            if isinstance(halt, FlowError) and not invocation.quiet:
-                raise
+            event = invocation.stop(ctx, halt)
         except Exception as error:
             if not invocation.quiet:
                 raise
             invocation.fault = error
             invocation.cancel()
-        else:
-            yield event
+            return
+        yield event
+        invocation.storing_end = False
+        if invocation.run.error and not invocation.quiet:
+            raise invocation.run.error
 
     @property
     def flow_name(self) -> str:
-        return self.name
+        """Its name in the flow. A helper has one that no node can have."""
+        return f"<{self.name}>"
 
 
 class _FlowNode(_Worker):
@@ -155,12 +155,14 @@ class Sibling(_FlowNode):
 
     async def work(self, invocation: Invocation, ctx: Context) -> None:
         async def visit() -> None:
-            with suppress(*HALTS):  # the merge node meets the same
-                await invocation.open(self.flow_name)
-                invocation.outcomes[self.flow_name] = await invocation.frame.visit(self.flow_name)
+            try:
+                ready = await invocation.open(self.flow_name)
+            except HALTS:  # the merge node meets the same
+                return
+            if ctx.parent_ctx is not None and isinstance(ctx.parent_ctx.node, Workflow):
+                invocation.wiring.check_merges(self.name, len(ready))
+            invocation.outcomes[self.flow_name] = await invocation.frame.visit(self.flow_name)
 
-        if ctx.parent_ctx is not None and isinstance(ctx.parent_ctx.node, Workflow):
-            invocation.wiring.check_merges(self.name)
         await invocation.stoppable(visit)
 
     def conclude(self, invocation: Invocation, ctx: Context, result: Any) -> Event:

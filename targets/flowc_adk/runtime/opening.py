@@ -4,82 +4,98 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from google.adk import Context, Event
+from google.adk.sessions import InMemorySessionService
 
 from flowc.errors import ResumeError, ThreadBusy
-from flowc.ir.shape import differences, shape_of
-from flowc.kernel.progress import Progress
-from flowc.kernel.refit import stored_values
+from flowc.ir.shape import shape_of
+from flowc.kernel.refit import changed_flow, refit, stored_values
 from flowc.kernel.run import Run
 from flowc.state.codec import digest
 from flowc.state.schema import Values
+from flowc_adk.names import unforced
 from flowc_adk.runtime import messages
 from flowc_adk.runtime.history import KEY, History
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.program import Program
 
+#: Each in-memory service's runs that are being resumed, by the point that they were resumed from.
+_resumed = WeakKeyDictionary[object, WeakValueDictionary[tuple[str, int], Invocation]]()
 
-def open_run(program: Program, wiring: str, ctx: Context, given: Any) -> Invocation:
-    """`ctx` is the workflow's, and `wiring` the digest of its edges."""
+
+def open_run(program: Program, ctx: Context, given: Any) -> Invocation:
+    """`ctx` is the workflow's, and `given` its input."""
     events = own_events(ctx)
-    history = History.of(events)
+    history = History(events)
     if history.batches:
-        invocation = _resume(program, wiring, ctx, history, _responses(ctx, events))
+        invocation = _restore(program, ctx, history)
+        _take_replies(invocation, _responses(ctx, events))
+        _claim(ctx, history, invocation)
     else:
         graph = program.graph
         remembered = _remembered(program, ctx) if graph.remember else None
         # The same id if the process dies before anything is stored, for idempotency keys' sake.
         run_id = f"run_{digest([ctx.invocation_id, ctx.node_path], 12)}"
         input = messages.read_input(graph, given)
-        invocation = Invocation(Run.begin(graph, program.options, input, run_id, remembered))
-        invocation.note(invocation.run.first_record())
-        invocation.heading = {"shape": program.shape, "wiring": wiring}
+        run = Run.begin(graph, program.options, input, run_id, remembered)
+        invocation = Invocation(program, run, history, [run.first_record()])
     invocation.run.target = "adk"
-    if program.can_stream:
-        invocation.run.session.listeners.append(invocation.stream)
+    invocation.run.session.streams.append(invocation.stream)
     return invocation
 
 
 def own_events(ctx: Context) -> list[Event]:
     """Those of the workflow's nodes, in this invocation."""
-    invocation, inside = ctx.invocation_id, f"{ctx.node_path}/"
+    invocation, inside = ctx.invocation_id, unforced(f"{ctx.node_path}/")
     return [
         event
         for event in ctx.session.events
-        if event.invocation_id == invocation and event.node_info.path.startswith(inside)
+        if event.invocation_id == invocation and unforced(event.node_info.path).startswith(inside)
     ]
 
 
-def _resume(
-    program: Program, wiring: str, ctx: Context, history: History, responses: dict[str, Any]
-) -> Invocation:
-    graph = program.graph
-    changes = (
-        differences(history.shape, shape_of(graph)) if history.shape_text != program.shape else []
-    )
-    if changes or history.wiring != wiring:
-        raise ResumeError(
-            f"The flow has changed since this run began: "
-            f"{'; '.join(changes) or 'its ADK graph has other edges'}. "
-            "Undo the change, or send a message to start a new run."
-        )
-    run = Run.restore(graph, program.options, history.progress())
-    if run.status == "denied" or (run.status == "done" and responses):
-        raise ResumeError(f"Run {run.id!r} is {run.status}: it was already answered.")
-    if graph.remember and run.status != "done" and _runs(ctx)[-1].invocation != ctx.invocation_id:
-        raise ResumeError(f"The session has moved on since run {run.id!r}. Start a new run.")
+def _restore(program: Program, ctx: Context, history: History) -> Invocation:
+    graph, past = program.graph, history.progress()
+    reshaped = history.shape_text != program.shape and history.shape != shape_of(graph)
+    if (reshaped or history.wiring != program.wiring.digest) and not program.forces:
+        before, now = history.shape, shape_of(graph)
+        if not reshaped:
+            before, now = (
+                {"its ADK graph": history.wiring},
+                {"its ADK graph": program.wiring.digest},
+            )
+        raise changed_flow(past.run_id, before, now, "flowc_adk.runtime.forcing_workflow(FLOW)")
+    if past.status == "denied":
+        raise ResumeError(f"Run {past.run_id!r} is denied: it was already answered.")
+    if graph.remember and _runs(ctx)[-1].invocation_id != ctx.invocation_id:
+        raise ResumeError(f"The session has moved on since run {past.run_id!r}. Start a new run.")
+    for record in (refitting := refit(graph, past, history.shape) if reshaped else []):
+        past.apply(record)
+    return Invocation(program, Run.restore(graph, program.options, past), history, refitting)
+
+
+def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> None:
+    """A second answer raises `ResumeError`. After an invalid one, the run asks again."""
+    run = invocation.run
     waiting = {request.id: request for request in run.pending}
-    # The kernel refuses any id that is not pending, whatever its reply.
     run.check({id: response for id, response in responses.items() if id not in waiting})
-    invocation = Invocation(run, {})
     try:
         replies = {id: messages.read_reply(reply, waiting[id]) for id, reply in responses.items()}
         run.check(replies)
         invocation.replies = replies
     except ResumeError as error:
         invocation.refusals = dict.fromkeys(responses, f"No answer was accepted. {error}")
-    return invocation
+
+
+def _claim(ctx: Context, history: History, invocation: Invocation) -> None:
+    """Lets one of two answers through. Other services refuse a stale session themselves."""
+    service, run = ctx.get_invocation_context().session_service, invocation.run
+    if invocation.replies and isinstance(service, InMemorySessionService):
+        resumed = _resumed.setdefault(service, WeakValueDictionary())
+        if resumed.setdefault((run.id, len(history.batches)), invocation) is not invocation:
+            raise ResumeError(f"Run {run.id!r} is already being resumed. Wait for it.")
 
 
 def _responses(ctx: Context, own: Sequence[Event]) -> dict[str, Any]:
@@ -96,23 +112,22 @@ def _responses(ctx: Context, own: Sequence[Event]) -> dict[str, Any]:
 
 
 def _runs(ctx: Context) -> list[History]:
-    """This workflow's runs in the session, oldest first."""
-    runs: dict[tuple[str, str], list[Event]] = {}
-    inside = f"{ctx.node_path.rpartition('@')[0]}@"
+    """This workflow's runs in the session, oldest first, without those that were rewound."""
+    inside = unforced(ctx.node_path).rpartition("@")[0] + "@"
+    invocations: dict[str, dict[str, list[Event]]] = {}
     for event in ctx.session.events:
-        if rewound := event.actions.rewind_before_invocation_id:
-            while any(invocation == rewound for invocation, _ in runs):
-                runs.popitem()
-        elif KEY in (event.custom_metadata or ()) and event.node_info.path.startswith(inside):
-            turn = event.node_info.path.removeprefix(inside).partition("/")[0]
-            runs.setdefault((event.invocation_id, turn), []).append(event)
-    return [History.of(events) for events in runs.values()]
+        while event.actions.rewind_before_invocation_id in invocations:
+            invocations.popitem()
+        runs, path = invocations.setdefault(event.invocation_id, {}), unforced(event.node_info.path)
+        if path.startswith(inside) and KEY in (event.custom_metadata or ()):
+            runs.setdefault(path.removeprefix(inside).partition("/")[0], []).append(event)
+    return [History(events) for runs in invocations.values() for events in runs.values()]
 
 
 def _remembered(program: Program, ctx: Context) -> Values:
-    """The session is the thread. ADK cannot cancel, so a failed run does not hold it."""
+    """The session is the thread. ADK cannot cancel a run, so a failed one does not hold it."""
     for history in reversed(_runs(ctx)):
-        past: Progress = history.progress()
+        past = history.progress()
         if past.status == "paused":
             raise ThreadBusy(f"Run {past.run_id} is paused in this session. Answer it first.")
         if past.status == "done":

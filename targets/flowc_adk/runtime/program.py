@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+from google.adk.workflow import Workflow
 
 from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import shape_of
 from flowc.kernel.session import Options
 from flowc.state.codec import dumps
+from flowc_adk.runtime.wiring import Wiring
 
 if TYPE_CHECKING:
     from flowc_adk.runtime.invocation import Invocation
-    from flowc_adk.runtime.wiring import Wiring
 
 
-@dataclass(eq=False)
 class Program:
-    graph: FlowGraph
-    options: Options
-    #: Read from the workflow's edges when it first runs.
-    wiring: Wiring | None = None
-    #: Runs that a flowc runner has begun or restored itself, by ADK's invocation id.
-    handed_over: dict[str, Invocation] = field(default_factory=dict)
+    wiring: Wiring
+
+    def __init__(self, graph: FlowGraph, options: Options) -> None:
+        self.graph, self.options = graph, options
+        #: Whether it takes up runs that began under another shape, or on other edges.
+        self.forces = False
+        #: Runs that a flowc runner has begun or restored itself, by ADK's invocation id.
+        self.handed_over: dict[str, Invocation] = {}
+
+    def wire(self, workflow: Workflow) -> None:
+        """Reads the edges, which are drawn after the nodes are made."""
+        if not hasattr(self, "wiring"):
+            self.wiring = Wiring(workflow.graph.edges if workflow.graph else ())
 
     @cached_property
     def shape(self) -> str:
         return dumps(shape_of(self.graph))
-
-    @cached_property
-    def can_stream(self) -> bool:
-        return any(node.takes_context for node in self.graph.nodes.values())

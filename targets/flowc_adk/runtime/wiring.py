@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -19,12 +20,14 @@ NEXT = "next"
 class Wiring:
     def __init__(self, edges: Iterable[Edge]) -> None:
         self._after: dict[str, dict[Any, list[Any]]] = {}
+        self._arrivals = Counter[str]()
         drawn = []
         for edge in edges:
             route = NEXT if edge.route is None else edge.route
             self._after.setdefault(edge.from_node.name, {}).setdefault(route, []).append(
                 edge.to_node
             )
+            self._arrivals[edge.to_node.name] += 1
             drawn.append([edge.from_node.name, str(route), edge.to_node.name])
         #: ADK resumes by replaying stored routes, so it can do so only on the same edges.
         self.digest = digest(sorted(drawn))
@@ -45,14 +48,13 @@ class Wiring:
             return routes[ANY]
         raise miswired(f"no edge leads from {name} to {', '.join(ready) or 'the end'}")
 
-    def check_merges(self, name: str) -> None:
-        """Raises `FlowError` unless a merge node follows this sibling, after a join."""
-        if not any(
-            getattr(node, "merges", False)
-            for join in self._next(name)
-            for node in self._next(join.name)
-        ):
-            raise miswired(f"no merge node follows {name}")
+    def check_merges(self, name: str, siblings: int) -> None:
+        """Raises `FlowError` unless a join of that many nodes leads from this one to a merge."""
+        for join in self._next(name):
+            merges = any(getattr(node, "merges", False) for node in self._next(join.name))
+            if merges and self._arrivals[join.name] == siblings:
+                return
+        raise miswired(f"{name} and its siblings do not meet in a join and a merge node")
 
     def _next(self, name: str) -> list[Any]:
         return self._after.get(name, {}).get(NEXT, [])

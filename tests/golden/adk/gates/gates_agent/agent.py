@@ -35,7 +35,8 @@ def define() -> FlowGraph:
             Node(
                 "last",
                 last,
-                pause=source.nodes["last"].pause,  # lambda state: {'trail': state.trail}
+                # lambda state: {'trail': state.trail}
+                pause=source.nodes["last"].pause,
                 to=[END],
             ),
         ],

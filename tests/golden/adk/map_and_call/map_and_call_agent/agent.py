@@ -42,7 +42,8 @@ def define() -> FlowGraph:
                 "pick",
                 Call(
                     largest,
-                    args=source.nodes["pick"].action.args,  # lambda s: {'numbers': s.lengths}
+                    # lambda s: {'numbers': s.lengths}
+                    args=source.nodes["pick"].action.args,
                     into="longest",
                 ),
                 to=[END],

@@ -34,7 +34,8 @@ def define() -> FlowGraph:
                 SubFlow(
                     source.nodes["inner"].action.flow,  # flow gates
                     input=source.nodes["inner"].action.input,  # lambda s: {'n': s.n}
-                    output=source.nodes["inner"].action.output,  # lambda s: {'trail': s.trail}
+                    # lambda s: {'trail': s.trail}
+                    output=source.nodes["inner"].action.output,
                 ),
                 to=["count"],
             ),

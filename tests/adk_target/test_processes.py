@@ -1,0 +1,146 @@
+"""The generated project in processes of its own: killed, and under ADK's own commands."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+from support import program
+from support.postgres import free_port
+
+from flowc.compiler import generate, write_project
+from flowc.loading import load_flow
+
+FLOW = """
+import asyncio, os
+from typing import Annotated
+from pydantic import BaseModel
+from flowc import END, Flow, Merge
+
+class Parcel(BaseModel):
+    to: str
+    notes: Annotated[list[str], Merge.append] = []
+
+def effect(name):
+    with open(os.environ["EFFECTS"], "a") as effects:
+        effects.write(name + " ")
+    return {"notes": name}
+
+async def weigh(state, ctx):
+    noted = await ctx.once("weigh", lambda: effect("weigh"))
+    ctx.token("weighing")
+    await asyncio.sleep(float(os.environ.get("HANG", 0)))
+    return noted
+
+flow = Flow("parcel", Parcel)
+flow.node("pack", lambda state: effect("pack"))
+flow.node("label", lambda state: effect("label"))
+flow.node("weigh", weigh)
+flow.join("post", lambda state: effect("post"), pause=True)
+flow.edge("pack", ["label", "weigh"])
+flow.edge(["label", "weigh"], "post")
+flow.edge("post", END)
+"""
+GATE, NOTES = "parcel:post:1:gate", ["pack", "label", "weigh", "post"]
+
+DRIVE = """
+import asyncio, json, os, signal, sys
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
+from support.adk_flows import YES, Chat, text
+from parcel_agent.agent import root_agent
+
+async def main(chat):
+    if "HANG" in os.environ:
+        seen = ""
+        async for event in chat.stream(text("Oslo")):
+            seen += "" if event.partial else str(event.custom_metadata)
+            if "weigh-once" in seen and "parcel:label" in seen:
+                os.kill(os.getpid(), signal.SIGKILL)
+    await chat.recover()
+    print(json.dumps(await chat.answer(dict.fromkeys(chat.asked, YES))))
+
+asyncio.run(main(Chat(root_agent, SqliteSessionService("sessions.db"))))
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The folder of agents. The home folder is empty, so ADK finds no settings or sign-in."""
+    (source := tmp_path / "parcel_flow.py").write_text(FLOW)
+    graph, origin = load_flow(str(source))
+    write_project(generate(graph, "adk", origin, tmp_path / "out"), tmp_path / "out")
+    monkeypatch.setenv("EFFECTS", str(tmp_path / "effects"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return tmp_path / "out"
+
+
+def effects(project):
+    return sorted((project.parent / "effects").read_text().split())
+
+
+def test_a_killed_run_repeats_nothing_that_had_finished(project, request):
+    def drive(**env):
+        env = os.environ | env | {"PYTHONPATH": str(request.path.parents[1])}
+        command = [sys.executable, "-c", DRIVE]
+        return subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
+
+    assert drive(HANG="200").returncode == -signal.SIGKILL
+    resumed = drive()
+    assert resumed.returncode == 0, resumed.stderr
+    assert json.loads(resumed.stdout) == {"to": "Oslo", "notes": NOTES}
+    assert effects(project) == sorted(NOTES)
+
+
+@contextmanager
+def serving(project):
+    port, log = free_port(), project.parent / "log"
+    options = f"--host 127.0.0.1 --port {port} --no-reload".split()
+    with log.open("w") as output:
+        command = [program("adk"), "api_server", *options, str(project)]
+        server = subprocess.Popen(command, cwd=project.parent, stdout=output, stderr=output)
+    try:
+        url = f"http://127.0.0.1:{port}"
+        with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+            while server.poll() is None:
+                with suppress(httpx.TransportError):
+                    client.get("/health")
+                    break
+                time.sleep(0.2)
+            assert server.poll() is None, log.read_text()
+            yield client
+    finally:
+        server.kill()
+        server.wait()
+
+
+def test_adk_api_server_loads_runs_and_resumes_a_gate(project):
+    with serving(project) as client:
+        assert client.get("/list-apps").json() == ["parcel_agent"]
+        sessions = "/apps/parcel_agent/users/u/sessions"
+        session = client.post(sessions, json={}).json()["id"]
+
+        def post(route, part):
+            where = {"appName": "parcel_agent", "userId": "u", "sessionId": session}
+            message = {"role": "user", "parts": [part]}
+            return client.post(route, json=where | {"newMessage": message}).raise_for_status()
+
+        def answer(reply):
+            response = {"id": GATE, "name": "adk_request_input", "response": reply}
+            return post("/run", {"functionResponse": response}).json()[-1]
+
+        lines = post("/run_sse", {"text": "Oslo"}).text.splitlines()
+        events = [json.loads(line.removeprefix("data: ")) for line in lines if line]
+        assert [e["content"]["parts"][0]["text"] for e in events if e.get("partial")] == [
+            "weighing"
+        ]
+        assert events[-1]["longRunningToolIds"] == [GATE]
+        assert client.get(f"{sessions}/{session}").json()["state"]["notes"] == NOTES[:-1]
+
+        assert answer({"approve": "maybe"})["longRunningToolIds"] == [GATE]
+        assert answer({"approve": True})["output"] == {"to": "Oslo", "notes": NOTES}
+    assert effects(project) == sorted(NOTES)

@@ -1,0 +1,110 @@
+"""Small flows for the ADK target's tests, and a client of ADK's own `Runner`."""
+
+import json
+from collections import Counter
+from typing import Annotated
+
+from google.adk import Runner
+from google.adk.sessions import InMemorySessionService
+from google.genai import types
+from pydantic import BaseModel
+
+from flowc import END, Flow, Merge, compile_flow
+
+YES, NO = {"approve": True}, {"approve": False, "reason": "not today"}
+
+
+class Log(BaseModel):
+    n: int = 0
+    notes: Annotated[list[str], Merge.append] = []
+
+
+class Bodies(Counter):
+    """Makes nodes that note their name, and counts their runs."""
+
+    def __call__(self, name, fails=0):
+        async def body(state):
+            self[name] += 1
+            if self[name] <= fails:
+                raise ValueError(f"{name} broke")
+            return {"notes": name}
+
+        return body
+
+
+def staged(*stages, state=Log, gated=(), remember=(), name="flow"):
+    """A flow of supersteps, each a mapping of names to actions."""
+    flow = Flow(name, state, remember=remember)
+    for stage, following in zip(stages, [*stages[1:], [END]], strict=True):
+        for node, action in stage.items():
+            flow.node(node, action, pause=node in gated)
+            flow.edge(node, list(following))
+    return flow
+
+
+def stepped(bodies, gated=()):
+    """`a` runs beside `b`, and then again by itself, which takes the stepper."""
+    flow = Flow("flow", Log)
+    for name in ("first", "a", "b"):
+        flow.node(name, bodies(name), pause=name in gated, repeat=name == "a")
+    flow.join("last", bodies("last"))
+    flow.edge("first", ["a", "b"])
+    flow.edge("b", "a")
+    flow.edge("a", "last")
+    flow.edge("last", END)
+    return flow
+
+
+def agent(flow, **options):
+    return compile_flow(flow, "adk").module.build(**options)
+
+
+class Chat:
+    """One ADK session. `events` are those of the last turn."""
+
+    def __init__(self, workflow, service=None):
+        self.workflow, self.service = workflow, service or InMemorySessionService()
+        self.where = {"user_id": "u", "session_id": "s"}
+        self.events = []
+
+    def stream(self, *parts, **options):
+        runner = Runner(
+            app_name="app",
+            node=self.workflow,
+            session_service=self.service,
+            auto_create_session=True,
+        )
+        message = types.Content(role="user", parts=list(parts)) if parts else None
+        return runner.run_async(**self.where, new_message=message, **options)
+
+    async def turn(self, *parts, **options):
+        """The workflow's output, or None."""
+        self.events = []
+        async for event in self.stream(*parts, **options):
+            self.events.append(event)
+        own = [e for e in self.events if len(e.node_info.output_for or ()) > 1]
+        return own[-1].output if own else None
+
+    async def send(self, message):
+        return await self.turn(text(message))
+
+    async def answer(self, replies):
+        made = (
+            types.FunctionResponse(id=id, name="adk_request_input", response=reply)
+            for id, reply in replies.items()
+        )
+        return await self.turn(*(types.Part(function_response=response) for response in made))
+
+    async def recover(self):
+        return await self.turn(invocation_id=(await self.session()).events[-1].invocation_id)
+
+    async def session(self):
+        return await self.service.get_session(app_name="app", **self.where)
+
+    @property
+    def asked(self):
+        return {call.id: call.args for event in self.events for call in event.get_function_calls()}
+
+
+def text(message):
+    return types.Part(text=message if isinstance(message, str) else json.dumps(message))
