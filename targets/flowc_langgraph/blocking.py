@@ -6,7 +6,7 @@ import asyncio
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,14 +24,23 @@ class SharedLoop:
         """The loop closes once work has raised or was the last, and no other is left."""
         runner, last = self._join(), True
         try:
-            future = asyncio.run_coroutine_threadsafe(work, runner.get_loop())
-            with self._turning:
-                if not future.done():
-                    _outside_any_loop(runner.run, _wait_for(future))
-            last = is_last(future.result())
-            return future.result()
+            result = self._complete(work, runner.get_loop())
+            last = is_last(result)
+            return result
         finally:
             self._leave(runner, last)
+
+    def _complete(self, work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
+        if self._turning.acquire(blocking=False):
+            try:
+                return _outside_any_loop(loop.run_until_complete, loop.create_task(work))
+            finally:
+                self._turning.release()
+        future = asyncio.run_coroutine_threadsafe(work, loop)
+        with self._turning:
+            if not future.done():
+                _outside_any_loop(loop.run_until_complete, asyncio.wrap_future(future, loop=loop))
+        return future.result()
 
     def _join(self) -> asyncio.Runner:
         with self._counting:
@@ -50,19 +59,12 @@ class SharedLoop:
                 _outside_any_loop(runner.close)  # after Ctrl-C, this cancels the node and waits
 
 
-async def _wait_for(future: Future[Any]) -> None:
-    done = asyncio.Event()
-    future.add_done_callback(lambda _: done.set())
-    await done.wait()
-
-
-def _outside_any_loop(call: Callable[..., object], *args: Any) -> None:
+def _outside_any_loop(call: Callable[..., T], *args: Any) -> T:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:  # as in a notebook
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(call, *args).result()
-        return
-    call(*args)
+            return thread.submit(call, *args).result()
+    return call(*args)
