@@ -5,6 +5,7 @@ python dev.py test [ARGS]      run the tests; ARGS go to pytest
 python dev.py lint             run ruff, mypy and import-linter
 python dev.py bench [NAMES]    run the benchmarks
 python dev.py versions [ARGS]  run the tests on the oldest and the newest allowed versions
+python dev.py pin              rewrite constraints.txt
 """
 
 import hashlib
@@ -72,8 +73,13 @@ def versions(*args: str) -> None:
         run(folder, *PYTEST, *args)
 
 
+def pin() -> None:
+    options = "-q --all-extras --universal --upgrade --no-header --no-annotate -o constraints.txt"
+    run(set_up("dev"), "uv", "pip", "compile", "pyproject.toml", *options.split())
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (demo, test, lint, bench, versions)}
+    jobs = {job.__name__: job for job in (demo, test, lint, bench, versions, pin)}
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("flowc needs Python 3.11 or later.")
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from flowc.approval import prompt
 from flowc.cli.failures import FAILED, INTERRUPTED, PAUSED, report
@@ -29,6 +29,7 @@ from flowc.state import secrets
 from flowc.stores.base import Store
 from flowc.terminal import as_json, can_prompt, counted, describe_request, escaped, say
 
+T = TypeVar("T")
 Result = FlowResult[Any]
 _MOST_DESCRIBED = 20
 
@@ -56,7 +57,7 @@ class Invocation:
         out = reserve_stdout() if self.json else None
         try:
             self._graph, self._origin = load_flow(self.flow)
-            result = _block_on(work())
+            result = run_to_end(work())
             data = result.to_dict() | self._outputs(result)
         except (Exception, KeyboardInterrupt) as error:
             if out:
@@ -208,7 +209,7 @@ class _Unjoined(ThreadPoolExecutor):
         super().shutdown(wait=False, cancel_futures=True)
 
 
-def _block_on(work: Coroutine[Any, Any, Result]) -> Result:
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     try:
         with asyncio.Runner() as loop:
             loop.get_loop().set_default_executor(_Unjoined(thread_name_prefix="flowc"))
