@@ -89,7 +89,7 @@ class Expected:
         status: str,
         trace: str,
         *pending: Pending,
-        error: tuple[str, str | None] | None = None,
+        error: tuple[str, str | None, str] | None = None,
         also: str = "",
         says: str = "",
         ids: Sequence[str] | None = None,
@@ -153,7 +153,7 @@ def facts_of(result: FlowResult[Any]) -> dict[str, Any]:
         "visits": dict(sorted(result.visits.items())),
         "pending": [Pending.of(request) for request in result.pending],
         "ids": [request.id for request in result.pending],
-        "error": result.error and (result.error.kind, result.error.path or None),
+        "error": result.error and (result.error.kind, result.error.node, result.error.path),
         "ledger": sorted(f"{entry.tool}:{entry.outcome}" for entry in result.ledger),
         **_state_facts(type(result.state), vars(result.state)),
     }
@@ -176,5 +176,6 @@ def canceled(trace: str, /, **more: Any) -> Expected:
 
 
 def failed(trace: str, kind: str, path: str | None, /, **more: Any) -> Expected:
-    """`path` is the failed node, with its place in any sub-flows and Maps."""
-    return Expected("failed", trace, error=(kind, path), **more)
+    """`path` starts with the failed node, and goes on into any sub-flows."""
+    node = path and path.partition("/")[0]
+    return Expected("failed", trace, error=(kind, node, path or ""), **more)

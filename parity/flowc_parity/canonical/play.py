@@ -53,12 +53,11 @@ async def check_case(
             options["store"] = str(Path(folder, "runs.db"))
         numbers = range(len(case.turns))
         for part in [range(n, n + 1) for n in numbers] if apart else [numbers]:
-            job = (case.name, part, target, memory, options)
+            job = (part, target, memory, options)
             if new_processes or case.turns[part[0]].kills:
-                kill = case.turns[part[0]].kills
-                memory = await in_new_process(target, _play_by_name, *job, kill=kill)
+                memory = await in_new_process(_play_by_name, case.name, *job)
             else:
-                await _play(case, *job[1:])
+                await _play(case, *job)
             if memory.differences:
                 break
     return memory.differences
@@ -171,11 +170,10 @@ class Player:
     async def _stop(self, action: Run, names: dict[str, Any]) -> FlowResult[Any] | None:
         runner, kit = self.runner, self.kit
         kit.stopping = True
-        start = runner.run
         task = asyncio.create_task(
             _read(runner.stream(action.input, **names))
             if action.stop == "disconnect"
-            else start(action.input, **names)
+            else runner.run(action.input, **names)
         )
         await until(lambda: kit.hanging or task.done())
         if task.done():

@@ -4,58 +4,65 @@ from __future__ import annotations
 
 import asyncio
 import multiprocessing
-from collections.abc import Awaitable, Callable
+import os
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from flowc.targets import LOCAL, find_target
-
 T = TypeVar("T")
-_preloaded = ["flowc_parity.canonical"]
+_FORKS = "forkserver" in multiprocessing.get_all_start_methods()
+CONTEXT: Any = multiprocessing.get_context("forkserver" if _FORKS else "spawn")
+#: Modules for new processes to start with, besides those of flowc and its targets that are loaded.
+#: It counts as it stands when the first one starts.
+PRELOAD: list[str] = []
 
 
-def preload(*modules: str) -> None:
-    """Has new processes start with these modules imported, if none has been started yet."""
-    _preloaded.extend(module for module in modules if module not in _preloaded)
-
-
-def context() -> Any:
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(_preloaded)
-    return multiprocessing.get_context("forkserver")
-
-
-async def in_new_process(
-    target: str, work: Callable[..., Awaitable[T]], *args: Any, kill: bool = False
-) -> T:
-    """`await work(*args)`. With `kill`, whatever that leaves running gets no chance to stop."""
-    if target != LOCAL and (engine := find_target(target).engine):
-        preload(engine)
-    return await asyncio.to_thread(_call, work, args, kill)
-
-
-def _call(work: Callable[..., Awaitable[T]], args: tuple[Any, ...], kill: bool) -> T:
-    receiver, sender = context().Pipe(duplex=False)
-    process = context().Process(target=_serve, args=(sender, work, args, kill), daemon=True)
-    with receiver:
-        with sender:
+@contextmanager
+def started(work: Callable[..., Awaitable[Any]], *args: Any) -> Iterator[Connection]:
+    """A process that sends back `await work(*args)`, and gets SIGKILL when the block ends."""
+    if _FORKS:
+        loaded = [name for name in list(sys.modules) if name.startswith("flowc")]
+        CONTEXT.set_forkserver_preload([*PRELOAD, *loaded])
+    ours, theirs = CONTEXT.Pipe()
+    with ours, tempfile.TemporaryDirectory(prefix="flowc-") as scratch:
+        with theirs:
+            job = (theirs, dict(os.environ), scratch, work, args)
+            process = CONTEXT.Process(target=_serve, args=job)
             process.start()
         try:
-            result: T = receiver.recv()
+            yield ours
         finally:
-            process.join(0 if kill else 10)
             process.kill()
             process.join()
-    return result
+
+
+async def in_new_process(work: Callable[..., Awaitable[T]], *args: Any) -> T:
+    """`await work(*args)`. Whatever that leaves running gets no chance to stop or to save."""
+
+    def call() -> T:
+        with started(work, *args) as connection:
+            result: T = connection.recv()
+            return result
+
+    return await asyncio.to_thread(call)
 
 
 def _serve(
-    sender: Connection, work: Callable[..., Awaitable[Any]], args: tuple[Any, ...], kill: bool
+    connection: Connection,
+    environment: dict[str, str],
+    scratch: str,
+    work: Callable[..., Awaitable[Any]],
+    args: tuple[Any, ...],
 ) -> None:
+    os.environ.clear()  # the server that forked this process has that of its own start
+    os.environ.update(environment)
+    tempfile.tempdir = scratch  # a killed process cannot tidy up after itself
+
     async def main() -> None:
-        sender.send(await work(*args))
-        if kill:
-            await asyncio.Event().wait()
+        connection.send(await work(*args))
+        await asyncio.to_thread(connection.poll, None)  # until it is killed, or its parent has gone
 
     asyncio.run(main())

@@ -191,12 +191,17 @@ class Interpreter:
             partial(self.once, frame.visit_id(node), partial(self.visit, frame, node))
             for node in ready
         )
-        taken: set[str] = set()
-        for node, (writes, _, _) in zip(ready, outcomes, strict=True):
-            outright = {k for k, value in writes.items() if k == "n" or isinstance(value, Reset)}
-            if outright & taken:
-                raise Failed("merge_conflict", frame.path_of(node))
-            taken |= outright
+        written = [(node, outcome[0]) for node, outcome in zip(ready, outcomes, strict=True)]
+        for rivals in (
+            [node for node, writes in written if isinstance(writes.get("total"), Reset)],
+            [node for node, writes in written if "n" in writes],
+        ):
+            if len(rivals) > 1:  # the first two have both failed
+                del (
+                    self.finished[frame.visit_id(rivals[0])],
+                    self.finished[frame.visit_id(rivals[1])],
+                )
+                raise Failed("merge_conflict", frame.path_of(rivals[1]))
         frame.state = merged(frame.state, [writes for writes, _, _ in outcomes])
         frame.steps += 1
         frame.visits.update(node.name for node in ready)

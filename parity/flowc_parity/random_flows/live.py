@@ -131,6 +131,7 @@ def _shuffling(seed: int) -> Executor:
 def _facts(result: FlowResult[State], counts: Counts) -> dict[str, Any]:
     facts = facts_of(result)
     return facts | {
+        "error": result.error and (result.error.kind, result.error.path or None),
         "pending": {request.id: request.payload for request in facts["pending"]},
         "state": vars(result.state) | {"errors": [error.index for error in result.state.errors]},
         "ran": dict(sorted(counts.ran.items())),
@@ -148,7 +149,7 @@ async def play(
 ) -> list[str]:
     """The differences in the first turn that has any."""
     flow.validate()
-    counts, result, number = Counts(), None, 0
+    counts, result, where = Counts(), None, ""
     options |= {"deps": counts, "executor": _shuffling(shuffle)}
     with tempfile.TemporaryDirectory(prefix="flowc-") as folder:
         options["store"] = str(Path(folder, "runs.db")) if stored else None
@@ -157,11 +158,12 @@ async def play(
             for part in [[turn] for turn in numbered] if stored else [numbered]:
                 async with compile_flow(flow, target, **options) as runner:
                     for number, (replies, expected) in part:
+                        where = f"turn {number}: "
                         result = await _turn(runner, result, replies)
                         if found := differences(expected, _facts(result, counts)):
-                            return [f"turn {number}: {line}" for line in found]
+                            return [where + line for line in found]
         except Exception as error:
-            return [f"after turn {number} began: raised {type(error).__name__}: {error}"]
+            return [f"{where}raised {type(error).__name__}: {error}"]
     return []
 
 

@@ -1,7 +1,15 @@
-"""Draws valid flows. The first choice of each draw is the simplest, which shrinking tends to."""
+"""Draws valid flows.
+
+A flow is drawn as a list of drafts, each whole in itself, so that shrinking can drop any node. A
+draft names other nodes by numbers, which wrap round whatever there is to choose from. The first
+value of every choice is the simplest.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from hypothesis import strategies as st
@@ -18,94 +26,163 @@ from flowc_parity.random_flows.spec import (
 )
 
 NAMES = ("a", "b", "c", "d", "a10", "a2", "Z", "_e", "class", "log", "configurable")
-#: The most nodes in a flow, at each depth of sub-flows.
-SIZES = (9, 4, 2)
+#: The most nodes in each part of a flow, at each depth of sub-flows.
+SIZES = ((4, 4, 3), (4,), (2,))
 
 
-@st.composite
-def trials(draw: st.DrawFn) -> Trial:
-    chooser = _Chooser(draw)
-    return Trial(
-        flow=chooser.flow("f", 0),
-        max_steps=chooser.pick(20, 20, 20, 8, 4),
-        concurrency=chooser.pick(None, None, 1, 2),
-        answer=chooser.pick("all", "all", "first", "last"),
-        shuffle=draw(st.integers(0, 99)),
-        stored=chooser.chance(4),
+def _one(*options: Any) -> st.SearchStrategy[Any]:
+    return st.sampled_from(options)
+
+
+def _rarely(one_in: int, *options: Any, otherwise: Any = False) -> st.SearchStrategy[Any]:
+    return _one(*[otherwise] * (one_in - 1) * len(options), *options)
+
+
+def _few(numbers: st.SearchStrategy[int]) -> st.SearchStrategy[tuple[int, ...]]:
+    return st.tuples(numbers) | st.tuples(numbers) | st.tuples(numbers, numbers)
+
+
+_NUMBER = _one(*range(6))
+
+
+@dataclass(frozen=True)
+class _RouteDraft:
+    picks: list[tuple[int, ...]]
+    many: bool
+    loop: tuple[int, ...]
+    #: Picks a loop edge whatever the state, so that the count decides.
+    insists: bool
+    max_loops: int
+    on_exhausted: int | None
+
+
+@dataclass(frozen=True)
+class _Draft:
+    name: int
+    #: Counted back from this node. With none, it has the parents of the node before it.
+    parents: tuple[int, ...]
+    action: Any
+    route: _RouteDraft | None
+    also_ends: bool
+    #: A number that makes it a join: 1 where branches meet, and 2 anywhere.
+    join: int
+    retries: int
+    gate: Any
+
+
+def _works(**more: st.SearchStrategy[Any]) -> st.SearchStrategy[Work]:
+    return st.builds(
+        Work,
+        call=_rarely(7, "free", "free", "approve", "deny", otherwise=""),
+        ask=_rarely(10, True),
+        fails=_rarely(10, 1, 1, 2, otherwise=0),
+        **more,
     )
 
 
-class _Chooser:
-    def __init__(self, draw: st.DrawFn) -> None:
-        self.draw = draw
+def _actions(depth: int) -> st.SearchStrategy[Any]:
+    writes = _one("", "sum", "sum", "sum", "last", "last", "replace", "replace", "reset")
+    kinds: list[st.SearchStrategy[Any]] = [_works(writes=writes, sync=_rarely(6, True))] * 12
+    kinds += [st.builds(Items, st.lists(_works(), max_size=3).map(tuple), _rarely(3, True))] * 2
+    kinds.append(st.none())
+    if depth + 1 < len(SIZES):
+        kinds += [_flows(depth + 1), st.builds(Children, _flows(depth + 1), _one(1, 2, 2))]
+    return _one(*kinds).flatmap(lambda kind: kind)
 
-    def pick(self, *options: Any) -> Any:
-        return self.draw(st.sampled_from(options))
 
-    def chance(self, one_in: int) -> bool:
-        return bool(self.pick(*[False] * (one_in - 1), True))
+def _flows(depth: int) -> st.SearchStrategy[FlowSpec]:
+    routes = st.builds(
+        _RouteDraft,
+        picks=st.lists(_few(_NUMBER), min_size=1, max_size=3),
+        many=_rarely(3, True),
+        loop=st.just(()) | _few(_NUMBER) | st.tuples(_NUMBER),
+        insists=st.booleans(),
+        max_loops=_one(1, 1, 2, 0),
+        on_exhausted=_one(*[0, 1, 2] * 4, None),
+    )
+    drafts = st.builds(
+        _Draft,
+        name=_one(*range(len(NAMES))),
+        parents=_few(_one(0, 0, 0, 1, 1, 2, 3, 5)) | st.just(()),
+        action=_actions(depth),
+        route=_one(st.none(), st.none(), routes).flatmap(lambda kind: kind),
+        also_ends=_rarely(4, True),
+        join=_one(0, 0, 0, 1, 1, 1, 2),
+        retries=_rarely(3, 1, otherwise=0),
+        gate=_rarely(8, "approve", "n", "total", "log", "approve", "deny", otherwise=""),
+    )
+    # Hypothesis keeps a list short. Several short ones make a larger flow, and shrink as well.
+    parts = st.tuples(*[st.lists(drafts, max_size=size) for size in SIZES[depth]])
+    return parts.map(lambda lists: [*chain(*lists)]).filter(bool).map(_flow)
 
-    def some(self, options: list[str]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.pick(*options) for _ in range(self.pick(1, 1, 2))))
 
-    def flow(self, name: str, depth: int) -> FlowSpec:
-        """Edges lead forward in the order of the nodes, and loop edges back to an ancestor."""
-        unused = list(NAMES)
-        forward: dict[str, list[str]] = {}
-        ancestors: dict[str, list[str]] = {}
-        parents: tuple[str, ...] = ()
-        while not forward or (len(forward) < SIZES[depth] and self.pick(0, *[1] * (7 - 3 * depth))):
-            unused.remove(new := self.pick(*unused))
-            if forward and not (parents and self.chance(3)):  # or else it is the last one's sibling
-                parents = self.some([*reversed(forward)])
-            for parent in parents:
-                forward[parent].append(new)
-            forward[new] = []
-            ancestors[new] = [*dict.fromkeys([new, *(a for p in parents for a in ancestors[p])])]
-        nodes: list[NodeSpec] = []
-        for each, targets in forward.items():
-            to, route = self.exits(targets, ancestors[each])
-            join = self.chance(2 if sum(each in other for other in forward.values()) > 1 else 8)
-            action = None if join and self.chance(4) else self.action(f"{name}_{each}", depth)
-            retries = self.pick(0, 0, 1) if isinstance(action, Work | Items) else 0
-            gate = self.chance(7) and self.pick("approve", "n", "total", "log", "approve", "deny")
-            if gate in ("n", "total", "log") and any(node.gate == gate for node in nodes):
-                gate = "approve"  # two edits of one field would be refused
-            nodes.append(NodeSpec(each, action, to, route, join, retries, gate or ""))
-        return FlowSpec(name, tuple(nodes))
+def trials() -> st.SearchStrategy[Trial]:
+    return st.builds(
+        Trial,
+        flow=_flows(0).map(lambda flow: _named(flow, "f")),
+        max_steps=_one(20, 20, 20, 20, 8, 4),
+        concurrency=_one(None, None, 1, 2),
+        answer=_one("all", "all", "first", "last"),
+        shuffle=_one(*range(100)),
+        stored=_rarely(4, True),
+    )
 
-    def exits(
-        self, forward: list[str], ancestors: list[str]
-    ) -> tuple[tuple[str, ...], RouteSpec | None]:
-        kind = self.pick("edges", "edges", "edges", "edges", "route", "loop", "loop")
-        onward = [*forward, END] if not forward or self.chance(4) else forward
-        if kind == "edges":
-            return tuple(onward), None
-        loop = self.some(ancestors) if kind == "loop" else ()
-        labels, many = [*loop, *onward], self.chance(3)
-        picks = tuple(
-            self.some(labels) if many else (self.pick(*labels),) for _ in range(self.pick(1, 2, 3))
+
+def _chosen(options: Sequence[str], numbers: Sequence[int]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(options[number % len(options)] for number in numbers))
+
+
+def _flow(drafts: list[_Draft]) -> FlowSpec:
+    """Edges lead forward in the order of the drafts, and loop edges back to an ancestor."""
+    parents: dict[str, tuple[str, ...]] = {}
+    lineage: dict[str, list[str]] = {}
+    for draft in drafts:
+        [name] = _chosen([name for name in NAMES if name not in parents], [draft.name])
+        earlier = [*reversed(parents)]
+        if earlier:
+            own = _chosen(earlier, draft.parents) or parents[earlier[0]] or (earlier[0],)
+        parents[name] = own if earlier else ()
+        lineage[name] = [*dict.fromkeys([name, *(a for p in parents[name] for a in lineage[p])])]
+    nodes: list[NodeSpec] = []
+    for name, draft in zip(parents, drafts, strict=True):
+        to = [child for child in parents if name in parents[child]]
+        to += [END] if draft.also_ends or not to else []
+        route = draft.route and _route(draft.route, to, lineage[name])
+        edited = draft.gate not in ("", "deny") and any(n.gate == draft.gate for n in nodes)
+        nodes.append(
+            NodeSpec(
+                name,
+                draft.action,
+                (*(route.loop if route else ()), *to),
+                route,
+                join=draft.action is None or draft.join + (len(parents[name]) > 1) >= 2,
+                retries=draft.retries if isinstance(draft.action, Work | Items) else 0,
+                gate="approve" if edited else draft.gate,  # two edits of a field would be refused
+            )
         )
-        if loop and self.chance(2):  # always loops, so that its count decides
-            picks = ((*loop, *picks[0]) if many else loop[:1],)
-        max_loops = self.pick(1, 1, 2, 0) if loop else 0
-        on_exhausted = self.pick(*onward, END) if loop and not self.chance(8) else None
-        return tuple(labels), RouteSpec(picks, many, loop, max_loops, on_exhausted)
+    return FlowSpec("", tuple(nodes))
 
-    def action(self, name: str, depth: int) -> Work | Items | Children | FlowSpec:
-        nested = ["flow", "children"] if depth + 1 < len(SIZES) else []
-        match self.pick(*["work"] * 9, "items", *nested):
-            case "items":
-                works = tuple(self.work() for _ in range(self.pick(0, 1, 2, 3, 3)))
-                return Items(works, self.chance(3))
-            case "flow":
-                return self.flow(name, depth + 1)
-            case "children":
-                return Children(self.flow(name, depth + 1), self.pick(1, 2, 2))
-        writes = self.pick("", "sum", "sum", "sum", "last", "last", "replace", "reset")
-        return self.work(writes=writes, sync=self.chance(6))
 
-    def work(self, **more: Any) -> Work:
-        call = self.pick("free", "free", "approve", "deny") if self.chance(6) else ""
-        fails = self.pick(1, 1, 2) if self.chance(9) else 0
-        return Work(call, self.chance(9), fails, **more)
+def _route(draft: _RouteDraft, onward: list[str], lineage: list[str]) -> RouteSpec:
+    loop = _chosen(lineage, draft.loop)
+    picks = [_chosen([*loop, *onward], numbers) for numbers in draft.picks]
+    if loop and draft.insists:
+        picks = [tuple(dict.fromkeys([*loop, *picks[0]]))]
+    otherwise = None
+    if loop and draft.on_exhausted is not None:
+        [otherwise] = _chosen([*onward, END], [draft.on_exhausted])
+    picks = picks if draft.many else [pick[:1] for pick in picks]
+    return RouteSpec(tuple(picks), draft.many, loop, draft.max_loops, otherwise)
+
+
+def _named(flow: FlowSpec, name: str) -> FlowSpec:
+    """Names each sub-flow after its node."""
+    nodes = []
+    for node in flow.nodes:
+        match node.action:
+            case FlowSpec() as child:
+                node = replace(node, action=_named(child, f"{name}_{node.name}"))
+            case Children(child, count):
+                node = replace(node, action=Children(_named(child, f"{name}_{node.name}"), count))
+        nodes.append(node)
+    return FlowSpec(name, tuple(nodes))

@@ -1,0 +1,34 @@
+import pytest
+from support.postgres import fresh_database
+
+from flowc_parity.canonical.processes import PRELOAD
+
+PRELOAD += [
+    "flowc.stores.postgres",
+    "flowc_adk.runner",
+    "flowc_langgraph.runner",
+    "flowc_parity.canonical",
+    "google.adk.sessions.database_session_service",
+    "jinja2",
+    "langgraph.checkpoint.postgres",
+    "langgraph.checkpoint.sqlite",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.ext.asyncio",
+]
+
+
+@pytest.fixture(params=["local", "langgraph", "adk"])
+def target(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def database():
+    return fresh_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("database")
+    return str(tmp_path / "runs.db")
