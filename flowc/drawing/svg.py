@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from enum import Enum
 from itertools import pairwise
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -93,7 +94,7 @@ def _edges(node: Node) -> Iterator[_Edge]:
         return
     for key, target in route.by_label.items():
         label = str(key)
-        text = "" if key == target else label
+        text = "" if key == target else str(key.value if isinstance(key, Enum) else key)
         if target in route.loop:
             cap = f"up to {route.max_loops}" if isinstance(route.max_loops, int) else "loop"
             yield _Edge(node.name, target, "routed loop", f"{text} ({cap})".strip(), label)

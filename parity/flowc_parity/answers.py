@@ -55,8 +55,9 @@ def _reply(given: Any, request: Request) -> Reply:
         return Answer(given["value"] if wrapped else given)
     if isinstance(given, Mapping):
         return reply_from_dict(given)
-    if given is True or given == "approve":
+    word = str(given).strip().casefold()
+    if word in ("approve", "true"):
         return Approve()
-    if given is False or given == "deny":
+    if word in ("deny", "false"):
         return Deny()
     raise ResumeError(f"{request.path!r} asks for approval. Answer it with `approve` or `deny`.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from flowc.cli.failures import BAD_USAGE, FAILED, report
 from flowc.cli.inputs import read_input
+from flowc.cli.invocation import run_to_end
 from flowc.cli.output import reserve_stdout
 from flowc.cli.replies import parse_replies
 from flowc.errors import UsageError, did_you_mean
@@ -83,7 +83,7 @@ class Command:
         if not is_flow:
             text.show_row(selection.names, "scenario", selection)
         with _status() as status:
-            asyncio.run(self._check(list(map(settings.applied_to, scenarios)), found, status))
+            run_to_end(self._check(list(map(settings.applied_to, scenarios)), found, status))
         if is_flow:
             _show_flow(found)
         else:
@@ -118,7 +118,7 @@ class Command:
                 seed = new_seed() if self.seed is None else self.seed
                 passed = conformance.check_random_flows(self.random, seed, selection, status)
             else:
-                passed = asyncio.run(conformance.check_canonical(selection, status))
+                passed = run_to_end(conformance.check_canonical(selection, status))
         return 0 if passed else FAILED
 
     def _of_flow(self) -> Scenario:
@@ -183,8 +183,8 @@ def _show_flow(found: Report) -> None:
     for finding in first.findings:
         if finding.kind == "scenario":
             raise UsageError(finding.message)
-    if first.trace.error and not first.trace.findings:
-        report(first.trace.error)  # with the user's own traceback
+    if (error := first.trace.crash or first.trace.error) and not first.trace.findings:
+        report(error)  # with the user's own traceback
     text.show_flow(found)
 
 

@@ -49,7 +49,9 @@ class Document:
                 raise UsageError(f"{file}: its aliases make over {MAX_VALUES:,} values. Use fewer.")
             self.data = self._root and yaml.constructor.construct_document(self._root)
         except MarkedYAMLError as error:
-            raise UsageError(f"{file}:{error.problem_mark.line + 1}: {_cause(error)}") from None
+            raise UsageError(
+                f"{file}:{error.problem_mark.line + 1}: {_cause(error, content)}"
+            ) from None
         except ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
             cause = "this is not UTF-8 text. Save it as UTF-8, without control characters."
@@ -88,14 +90,17 @@ def _size(node: Any, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-def _cause(error: MarkedYAMLError) -> str:
+def _cause(error: MarkedYAMLError, content: bytes) -> str:
     """Without the file's own text, which may be secret."""
     problem = str(error.problem)
     if isinstance(error, DuplicateKeyError):
         return f"{problem.partition(' with value')[0]}. Keep one."
     if "'\\t'" in problem:
         return "a tab indents this line, which YAML forbids. Indent with spaces."
-    if "mapping values are not allowed" in problem:
+    if "\xa0".encode() in content:
+        line = content.count(b"\n", 0, content.index("\xa0".encode())) + 1
+        problem += f", and line {line} has a no-break space, which YAML takes for a letter"
+    elif "mapping values are not allowed" in problem:
         return "not valid YAML: put quotes round text that holds ': ', and check the indentation."
     begun = error.context_mark and f" ({error.context}, from line {error.context_mark.line + 1})"
     return f"not valid YAML: {problem}{begun or ''}."

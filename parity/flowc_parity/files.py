@@ -118,12 +118,12 @@ def _scenario(graph: FlowGraph, shared: _File, entry: _Entry, folder: Path) -> S
 
 
 def _mistake(problem: Mapping[str, Any]) -> str:
-    names = [key for key in problem["loc"] if isinstance(key, str)]
+    names = [key for key in problem["loc"] if isinstance(key, str) and key != "[key]"]
     if problem["type"] == "missing":
         return f"`{names[-1]}` is missing."
     if problem["type"] != "extra_forbidden":
         cause = problem["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
-        return f"{'.'.join(names)}: {cause}."
+        return f"{'.'.join(names)}: {cause}" + "." * (cause[-1] not in ".?")
     if names[-3:-2] == ["stubs"]:
         hint = did_you_mean(names[-1], Stub.model_fields)
         return f"a stub has no key {names[-1]!r}. {hint} A value goes under `returns`."

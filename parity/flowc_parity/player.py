@@ -15,6 +15,8 @@ from flowc.kernel.raised import dump_error, load_error
 from flowc.requests import Paused, Request, reply_from_dict, reply_to_dict
 from flowc.state.codec import Json, digest
 from flowc.tools.executor import ApprovalPort
+from flowc.tools.functions import as_async, is_async
+from flowc.tools.retry import THREAD_GRACE
 from flowc.tools.site import ToolCall, ask_port
 from flowc_parity.findings import Kind, Unanswerable
 from flowc_parity.recording import Ending, RecordedCall, RecordedRun, Recording
@@ -156,6 +158,10 @@ class Player:
             self._replayed_requests.update(data)
             raise Paused(data)
         if how == "canceled":  # by a timeout, which has to strike again
+            tool, is_last = call.tool, attempt + 1 == len(recorded.outcomes)
+            if tool.timeout and is_last and call.attempts <= tool.retries and not is_async(tool.fn):
+                # It was not retried, as its thread would not end. Nor must this one.
+                await as_async(time.sleep)(2 * tool.timeout + THREAD_GRACE + 1)
             await asyncio.sleep(data["after seconds"] + _PATIENCE)
             message = f"{call.name!r} was canceled when it was recorded, and is not now."
             self._refuse("replay", call, message, advice=_RECORD_AGAIN)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -19,11 +20,13 @@ from pydantic import (
 
 from flowc.errors import ErrorKind
 from flowc.ir.graph import FlowGraph
+from flowc.targets import find_target
 from flowc.tools.executor import Executor
 
 T = TypeVar("T")
 #: A list, or one item that stands for a list of it.
 Several = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
+TargetName = Annotated[str, AfterValidator(lambda name: find_target(name) and name)]
 Ending = Literal["done", "paused", "denied", "failed"]
 
 
@@ -115,7 +118,7 @@ class Shared(Strict):
     #: Fields that rightly vary.
     ignore: Several[str] = []
     #: Folders that `flowc compile` wrote, to check in place of fresh output, by target.
-    compiled: dict[str, Path] = {}
+    compiled: dict[TargetName, Path] = {}
     max_steps: NonNegativeInt | None = None
     concurrency: PositiveInt | None = None
 

@@ -13,6 +13,7 @@ from flowc.events import Event
 from flowc.ir.graph import END
 from flowc.kernel.result import FlowResult
 from flowc.state.merge import Reset
+from flowc.terminal import counted
 from flowc_parity.coverage import Coverage
 from flowc_parity.findings import Finding, Kind
 from flowc_parity.scenario import Scenario
@@ -167,7 +168,9 @@ class Trace:
         phase, error = Phase.STOP, result.error
         if result.status == "done":
             phase, self._leg = Phase.END, sys.maxsize  # after whatever another target still does
-        self.note(phase, "how the run stops", f"{result.status} after {result.steps} steps")
+        self.note(
+            phase, "how the run stops", f"{result.status} after {counted(result.steps, 'step')}"
+        )
         if error:
             self.note(phase, "the run's error", self._error(error.kind, error.message), error.path)
         if result.reason:

@@ -12,6 +12,7 @@ from zipfile import ZipFile
 import pytest
 from ruamel.yaml import YAML
 from support import program
+from support.canvases import canvas, const, end, http, ref, remote, start, template
 
 import flowc_parity.canonical
 from flowc.targets import Target
@@ -202,3 +203,23 @@ def test_init_never_overwrites(project):
     assert Path("pyproject.toml").read_text() == "# mine"
     again = project.flowc("init")
     assert (again.code, "Wrote" in again.out) == (0, False)
+
+
+def test_a_canvas_is_recorded_and_reported_without_its_keys(project):
+    headers = {"Authorization": template("Bearer {{s.key}}"), "X-Api-Key": const("fixed-5678")}
+    with remote(lambda request: (200, {}, request.headers["authorization"])) as server:
+        fetch = http(server.url, headersValues=headers)
+        document = canvas(start(key="string"), fetch, end(body=ref("h.body")))
+        project.write("echo.json", json.dumps(document))
+        given = ("echo.json", "--input", '{"key": "sk-1234"}', "--recording", "out/calls.json")
+        assert project.parity(*given, "--record").code == 0
+    reports = ("--html", "out/r.html", "--json-report", "out/r.json")
+    assert project.parity(*given, *reports).code == 0
+    assert len(server.requests) == 1
+    written = "".join(file.read_text(encoding="utf-8") for file in Path("out").iterdir())
+    assert ("sk-1234" in written, "fixed-5678" in written) == (False, False)
+
+
+def test_a_node_that_exits_is_no_success(project):
+    project.edit("shop.py", 'return {"notes": "tax"}', "raise SystemExit(0)")
+    assert project.parity("shop.py").code == 1

@@ -15,7 +15,7 @@ scenarios:
   - name: 緑茶 for Zoë
     input: {item: 緑茶}
     stubs: {quote: 2}
-    answers: {send: approve}
+    answers: {send: Approve}
     expect:
       state: {notes: [stock of 緑茶, tax]}
 """
@@ -83,6 +83,16 @@ BROKEN = {
         ':6: found duplicate key "input". Keep one.',
     ),
     "tab": ("    answers", "\tanswers", ":7: a tab indents this line"),
+    "no-break space": (
+        "flow: ",
+        "flow:\xa0",
+        ":2: not valid YAML: mapping values are not allowed here, and line 1 has a no-break space",
+    ),
+    "misspelt target": (
+        "scenarios:",
+        "compiled: {langraph: out}\nscenarios:",
+        ":3: compiled.langraph: There is no target 'langraph'.",
+    ),
     "unclosed": ("{quote: 2}", "{quote: 2", ":7: not valid YAML: "),
     "colon in text": ("name: 緑茶", "name: tea: 緑茶", ":4: not valid YAML: put quotes round"),
     "no name": ("name: 緑茶 for Zoë", "resumes: 0", ":4: `name` is missing."),
@@ -174,12 +184,12 @@ WRONG = {
         "At step 1, node 'price': The run failed (node): KeyError",
     ),
     "pause": (
-        "{send: approve}",
+        "{send: Approve}",
         "{}",
         "At step 4, node 'send': The run paused, and nothing answers it.",
     ),
     "unused answer": (
-        "send: approve",
+        "send: Approve",
         "send: approve, sned: deny",
         "The answer for 'sned' was not used. Did you mean 'send'?",
     ),
@@ -191,7 +201,7 @@ WRONG = {
         "The stub does not fit what 'quote' returns",
     ),
     "unknown exception": ("quote: 2", "quote: {raises: Oops}", "no such exception is loaded"),
-    "unclear answer": ("send: approve", "send: maybe", "Answer it with `approve` or `deny`."),
+    "unclear answer": ("send: Approve", "send: maybe", "Answer it with `approve` or `deny`."),
     "bad input": ("item: 緑茶", "itme: tea", "Did you mean 'item'?"),
 }
 

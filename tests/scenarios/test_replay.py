@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
+import threading
 import time
 from datetime import date, datetime
 from typing import Annotated
@@ -328,3 +329,17 @@ async def test_the_text_of_errors_can_be_ignored():
     fields = {"flow": lone(fail), "expect": {"status": "failed"}}
     assert (await only_finding(Scenario(ignore="message", **fields))).kind == "nondeterministic"
     await passes(Scenario(ignore="error.message", **fields))
+
+
+async def test_a_sync_tool_that_hangs_is_not_retried_in_a_replay_either():
+    release = threading.Event()
+
+    @tool(retries=1, timeout=0.1)
+    def stuck() -> bool:
+        return release.wait()
+
+    scenario = Scenario(flow=lone(Call(stuck)), live="*", expect={"error": {"kind": "timeout"}})
+    try:
+        await passes(scenario, ["langgraph"])
+    finally:
+        release.set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Collection
+from functools import lru_cache
 from xml.etree.ElementTree import fromstring, tostring
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -27,6 +28,9 @@ _STEPS, _LINES, _WIDTH = 60, 60, 400
 Cell = list[tuple[str, str, bool]]
 
 
+_drawn = lru_cache(maxsize=32)(svg)  # each scenario colours its own copy
+
+
 def html_report(report: Report) -> str:
     environment = Environment(
         loader=PackageLoader("flowc_parity"),
@@ -47,7 +51,7 @@ def _picture(graph: FlowGraph, used: Collection[Part], verdict: Verdict | None =
     marked = {
         name.partition("/")[0].partition("[")[0] for path in paths for name in path.split(", ")
     }
-    root = fromstring(svg(graph))
+    root = fromstring(_drawn(graph))
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]  # HTML knows SVG's namespace
         kinds, data = element.get("class", "").split(), element.attrib
@@ -97,7 +101,7 @@ def _cells(facts: list[Fact], traces: list[Trace]) -> list[Cell]:
 
 
 def _is_routine(fact: Fact, trace: Trace) -> bool:
-    only_counted = trace.seen(fact)[:1] in (['"runs"'], ['"attempt"'])
+    only_counted = not fact.field and trace.seen(fact)[:1] in (['"runs"'], ['"attempt"'])
     return only_counted or fact.phase in (Phase.MERGE, Phase.NEXT)
 
 
