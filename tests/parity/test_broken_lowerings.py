@@ -96,7 +96,9 @@ def test_a_random_failure_is_shrunk_to_a_program_that_shows_it(monkeypatch, tmp_
         program.write_text(str(failure), encoding="utf-8")
         with pytest.raises(SystemExit) as broken:
             runpy.run_path(str(program), run_name="__main__")
-    assert len(re.findall(r"\.(node|join)\(", failure.source)) == 3  # a fork needs no fewer
+    assert (
+        len(re.findall(r"(?m)^f\w*\.(node|join)\(", failure.source)) == 3
+    )  # a fork needs no fewer
     assert broken.value.code == "\n".join(failure.differences)
     with pytest.raises(SystemExit) as mended:
         runpy.run_path(str(program), run_name="__main__")

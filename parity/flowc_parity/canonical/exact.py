@@ -12,8 +12,10 @@ from pydantic import BaseModel, SecretStr
 def exact(value: Any) -> str:
     """A text that two values share only if they are alike in every way."""
     kind = type(value)
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(kind):
-        parts = [f"{name}={exact(item)}" for name, item in vars(value).items()]
+    if isinstance(value, BaseModel):
+        parts = [f"{name}={exact(item)}" for name, item in value]
+    elif dataclasses.is_dataclass(kind):
+        parts = [f"{f.name}={exact(getattr(value, f.name))}" for f in dataclasses.fields(kind)]
     elif isinstance(value, Mapping):
         parts = [f"{exact(key)}: {exact(item)}" for key, item in value.items()]
     elif isinstance(value, set | frozenset):

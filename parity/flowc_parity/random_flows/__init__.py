@@ -11,6 +11,7 @@ from typing import Any
 from flowc import MissingExtra
 from flowc.targets import LOCAL, find_target
 from flowc_parity.random_flows.program import program
+from flowc_parity.random_flows.pruning import prune
 from flowc_parity.random_flows.spec import FlowSpec, Trial
 
 __all__ = ["RandomFailure", "check_random"]
@@ -51,8 +52,16 @@ def check_random(
     for name in targets:
         if name != LOCAL:
             find_target(name).require()
-    failures: list[RandomFailure] = []
+    failures: list[tuple[Trial, RandomFailure]] = []
     passed: set[FlowSpec] = set()
+
+    def fails(trial: Trial) -> bool:
+        for target in [failures[0][1].target] if failures else targets:
+            source = program(trial, target)
+            if found := loop.run(_run(source)):
+                failures.append((trial, RandomFailure(target, found, source)))
+                return True
+        return False
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -67,11 +76,8 @@ def check_random(
     @hypothesis.given(trials())
     def check(trial: Trial) -> None:
         hypothesis.assume(failures or trial.flow not in passed)  # each flow counts once
-        for target in [failures[0].target] if failures else targets:
-            source = program(trial, target)
-            if found := loop.run(_run(source)):
-                failures.append(RandomFailure(target, found, source))
-                raise _Disagreement
+        if fails(trial):
+            raise _Disagreement
         passed.add(trial.flow)
         if on_progress and not failures:
             on_progress(len(passed))
@@ -82,7 +88,8 @@ def check_random(
         except (_Disagreement, hypothesis.errors.Flaky):  # one that depends on timing still counts
             if not failures:
                 raise
-    return failures[-1] if failures else None
+            prune(failures[-1][0], fails)
+    return failures[-1][1] if failures else None
 
 
 async def _run(source: str) -> list[str]:

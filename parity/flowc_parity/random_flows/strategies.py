@@ -95,7 +95,7 @@ def _flows(depth: int) -> st.SearchStrategy[FlowSpec]:
         _RouteDraft,
         picks=st.lists(_few(_NUMBER), min_size=1, max_size=3),
         many=_rarely(3, True),
-        loop=st.just(()) | _few(_NUMBER) | st.tuples(_NUMBER),
+        loop=_one((), (0,), (0,), (1,), (2,), (3,), (5,), (0, 1), (1, 2)),
         insists=st.booleans(),
         max_loops=_one(1, 1, 2, 0),
         on_exhausted=_one(*[0, 1, 2] * 4, None),
@@ -105,11 +105,13 @@ def _flows(depth: int) -> st.SearchStrategy[FlowSpec]:
         name=_one(*range(len(NAMES))),
         parents=_few(_one(0, 0, 0, 1, 1, 2, 3, 5)) | st.just(()),
         action=_actions(depth),
-        route=_one(st.none(), st.none(), routes).flatmap(lambda kind: kind),
+        route=_one(*[st.none()] * 3, routes, routes).flatmap(lambda kind: kind),
         also_ends=_rarely(4, True),
         join=_one(0, 0, 0, 1, 1, 1, 2),
         retries=_rarely(3, 1, otherwise=0),
-        gate=_rarely(8, "approve", "n", "total", "log", "approve", "deny", otherwise=""),
+        gate=_rarely(
+            8, "approve", "n", "total", "log", "approve", "approve", "approve", "deny", otherwise=""
+        ),
     )
     # Hypothesis keeps a list short. Several short ones make a larger flow, and shrink as well.
     parts = st.tuples(*[st.lists(drafts, max_size=size) for size in SIZES[depth]])
