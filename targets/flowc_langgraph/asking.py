@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -14,7 +13,7 @@ from pydantic import PlainValidator, WithJsonSchema
 from flowc.errors import ResumeError
 from flowc.kernel.run import Run
 from flowc.requests import Reply, reply_from_dict
-from flowc.state.codec import dumps
+from flowc_langgraph.shown import storable
 
 
 class _Refused(Exception):
@@ -43,7 +42,7 @@ def ask(run: Run) -> dict[str, Reply]:
     form = {"type": "object", "properties": {id: {"type": "object"} for id in ids}}
     schema: Any = Annotated[Any, PlainValidator(checked), WithJsonSchema(form)]
     try:
-        replies: dict[str, Reply] = interrupt(_storable(shown), response_schema=schema)
+        replies: dict[str, Reply] = interrupt(storable(shown), response_schema=schema)
     except _Refused as refused:
         raise refused.args[0] from None
     return replies
@@ -56,8 +55,3 @@ def _replies(given: Any, ids: list[str], needs_ids: bool) -> dict[str, Reply]:
     if needs_ids:
         raise ResumeError(f"Give each reply by its id, as in {{{ids[0]!r}: reply}}.")
     return {ids[0]: reply}
-
-
-def _storable(data: Any) -> Any:
-    """JSON data with text for integers over 64 bits, which LangGraph's serializer refuses."""
-    return json.loads(dumps(data), parse_int=lambda s: int(s) if abs(int(s)) < 2**63 else s)

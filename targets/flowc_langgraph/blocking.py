@@ -33,7 +33,8 @@ class SharedLoop:
     def _complete(self, work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
         if self._turning.acquire(blocking=False):
             try:
-                return _outside_any_loop(loop.run_until_complete, loop.create_task(work))
+                _outside_any_loop(loop.run_until_complete, task := loop.create_task(work))
+                return task.result()
             finally:
                 self._turning.release()
         future = asyncio.run_coroutine_threadsafe(work, loop)
@@ -59,12 +60,13 @@ class SharedLoop:
                 _outside_any_loop(runner.close)  # after Ctrl-C, this cancels the node and waits
 
 
-def _outside_any_loop(call: Callable[..., T], *args: Any) -> T:
+def _outside_any_loop(call: Callable[..., object], *args: Any) -> None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:  # as in a notebook
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(call, *args).result()
-    return call(*args)
+            thread.submit(call, *args).result()
+        return
+    call(*args)

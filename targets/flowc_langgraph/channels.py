@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from langgraph.channels import DeltaChannel, EphemeralValue, UntrackedValue
+from langgraph.channels import DeltaChannel, EphemeralValue, LastValue, UntrackedValue
 from langgraph.errors import EmptyChannelError
 
 from flowc.errors import UsageError
@@ -70,9 +70,9 @@ def _extend(batches: list[Batch], writes: Sequence[Batch]) -> list[Batch]:
 
 
 class View(UntrackedValue[Any]):
-    """One field of the state or, with no name, all of them. A write only announces a change."""
+    """One field of the state. A write only announces a change, and is not stored."""
 
-    def __init__(self, typ: Any, name: str | None, invocation: Invocation | None = None) -> None:
+    def __init__(self, typ: Any, name: str, invocation: Invocation | None = None) -> None:
         super().__init__(typ)
         self._name, self._invocation = name, invocation
 
@@ -95,11 +95,35 @@ class View(UntrackedValue[Any]):
 
     def get(self) -> Any:
         values = self._invocation.values() if self._invocation else {}
-        if self._name is None:
-            return {name: _own(value) for name, value in values.items()}
         if self._name not in values:
             raise EmptyChannelError
         return _own(values[self._name])
+
+
+class Whole(LastValue[Any]):
+    """All the fields at once, if it has a type, and otherwise nothing. Its writes are stored.
+
+    LangGraph reads the output after a write to it. A last step that is recovered from its stored
+    writes has none to a `View`, so it has one to this.
+    """
+
+    def __init__(self, typ: Any, invocation: Invocation | None = None) -> None:
+        super().__init__(typ)
+        self._invocation = invocation
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        return type(self)(self.typ, _loading.invocation())
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return bool(values)
+
+    def is_available(self) -> bool:
+        return True
+
+    def get(self) -> Any:
+        if self.typ is None or self._invocation is None:
+            raise EmptyChannelError
+        return {name: _own(value) for name, value in self._invocation.values().items()}
 
 
 def _own(value: Any) -> Any:

@@ -27,9 +27,10 @@ class LangGraphTarget(Target):
 
     def generate(self, source: Source) -> Project:
         layout = Layout(source.graph)
-        work = {layout.begin: "steps.begin"}
-        work |= {alias: f"steps.node({quoted(name)})" for name, alias in layout.names.items()}
-        work |= {layout.merge: "steps.merge", layout.pause: "steps.pause"}
+        helpers = {layout.begin: "begin", layout.merge: "merge", layout.pause: "pause"}
+        work = {name: Expression(f"steps.{kind}") for name, kind in helpers.items()}
+        for node, alias in layout.names.items():
+            work[alias] = Expression("steps.node(", [Expression(quoted(node))], ")")
         calls = {
             name: _add_node(name, work[name], destinations)
             for name, destinations in layout.destinations().items()
@@ -67,7 +68,7 @@ class LangGraphTarget(Target):
             saver.close()
 
 
-def _add_node(name: str, work: str, destinations: Mapping[str, str | None]) -> str:
+def _add_node(name: str, work: Expression, destinations: Mapping[str, str | None]) -> str:
     def code(target: str) -> str:
         return "END" if target == END else quoted(target)
 
@@ -76,5 +77,5 @@ def _add_node(name: str, work: str, destinations: Mapping[str, str | None]) -> s
         leads = Expression("{", [Expression(entry) for entry in entries], "}")
     else:
         leads = Expression("(", [Expression(code(to)) for to in destinations], ")")
-    parts = [Expression(quoted(name)), Expression(work), leads.prefixed("destinations=")]
+    parts = [Expression(quoted(name)), work, leads.prefixed("destinations=")]
     return Expression("builder.add_node(", parts, ")").text(4)

@@ -31,7 +31,7 @@ from flowc_langgraph.asking import ask
 from flowc_langgraph.blocking import SharedLoop
 from flowc_langgraph.history import Batch, History
 from flowc_langgraph.recorder import LOG, Pending, Recorder
-from flowc_langgraph.shown import Shown
+from flowc_langgraph.shown import WHOLE, Shown
 
 if TYPE_CHECKING:
     from flowc_langgraph.steps import Steps
@@ -98,6 +98,8 @@ class Invocation:
         if recorder:
             update[LOG] = Overwrite([recorder.take()]) if self._replaces_log else recorder.take()
             self._replaces_log = False
+            if not goto:
+                update.setdefault(WHOLE, None)
         return Command(update=update, goto=goto)
 
     # The four kinds of node

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING, Any
 
 from flowc.errors import ResumeError, Unstorable
 from flowc.ir.shape import differences
 from flowc.kernel.progress import Record
 from flowc.kernel.run import Run
-from flowc.state.codec import Json, thaw
+from flowc.state.codec import Json, dumps, plain, thaw
 from flowc.state.schema import Values
 from flowc.state.state import apply_delta
 from flowc_langgraph.history import Batch, History
@@ -16,7 +17,7 @@ from flowc_langgraph.history import Batch, History
 if TYPE_CHECKING:
     from flowc_langgraph.steps import Steps
 
-#: The channel with all the fields, for a state that has one whose name LangGraph reserves.
+#: The channel with all the fields.
 WHOLE = "flowc:state"
 
 
@@ -56,7 +57,7 @@ class Shown:
         written, self._written = self._written, None
         if written is None:
             return {}
-        return {WHOLE: written} if self._steps.shown_whole else written
+        return {WHOLE: storable(plain(written))} if self._steps.shown_whole else written
 
     def _stored(self, batches: list[Batch]) -> Values:
         history = History.of(batches)
@@ -84,3 +85,8 @@ class Shown:
             return self._codec.decode(data)
         except Unstorable:  # its class has changed, or is not loaded yet
             return self._codec.decode(data, loose=True)
+
+
+def storable(data: Json) -> Json:
+    """JSON data with text for integers over 64 bits, which LangGraph's serializer refuses."""
+    return json.loads(dumps(data), parse_int=lambda s: int(s) if abs(int(s)) < 2**63 else s)

@@ -20,7 +20,7 @@ from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Record
 from flowc.kernel.session import Options
-from flowc_langgraph.channels import Current, Input, Log, View
+from flowc_langgraph.channels import Current, Input, Log, View, Whole
 from flowc_langgraph.invocation import HANDOVER, Goto, Invocation
 from flowc_langgraph.layout import RESERVED, Layout
 from flowc_langgraph.recorder import LOG
@@ -62,6 +62,7 @@ class Steps:
         self.graph, self.layout = graph, Layout(graph)
         self.options = Options(**{k: v for k, v in options.items() if v is not None})
         types = {name: field.annotation for name, field in graph.schema.fields.items()}
+        #: A field that cannot have a channel of its name is shown with the others, in one.
         self.shown_whole = not types or not RESERVED.isdisjoint(types)
 
         self.input: Any = Annotated[graph.state, Input]
@@ -102,11 +103,11 @@ class Steps:
                 "Run `flowc compile` again."
             )
         builder.channels[LOG] = Log()
-        if self.shown_whole:
-            builder.channels[WHOLE] = View(self.graph.state, None)
+        builder.channels[WHOLE] = Whole(self.graph.state if self.shown_whole else None)
         graph = builder.compile(checkpointer, name=name)
-        shown = WHOLE if self.shown_whole else list(self.graph.schema.fields)
-        graph.output_channels = graph.stream_channels = shown
+        fields = list(self.graph.schema.fields)
+        graph.stream_channels = WHOLE if self.shown_whole else fields
+        graph.output_channels = WHOLE if self.shown_whole else [*fields, WHOLE]
         # The kernel holds the run to `max_steps` and `concurrency`, so LangGraph's limits go.
         graph.config = {"recursion_limit": sys.maxsize}
         if self.layout.merge in builder.nodes:
