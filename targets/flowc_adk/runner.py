@@ -91,7 +91,7 @@ class AdkRunner(Runner[S]):
         """Has ADK run the workflow, in a new session unless an invocation's id is `resumed`."""
         run, handed_over = invocation.run, invocation.program.handed_over
         where, id = address(self.graph.name, run.id), resumed or f"e-{uuid4()}"
-        invocation.quiet, invocation.durable = True, self.store.durable
+        invocation.driven, invocation.durable = True, self.store.durable
 
         async def invoke() -> None:
             async with self._sessions.service() as service:

@@ -28,6 +28,7 @@ async def test_every_shape_gives_its_state_as_output_and_in_the_session(shape, s
     while chat.asked:
         output = await chat.answer(dict.fromkeys(chat.asked, YES))
     assert output == chat.events[-1].output == (await chat.session()).state == expected
+    assert json.loads(chat.events[-1].content.parts[0].text) == expected
 
 
 class Question(BaseModel):
@@ -197,7 +198,7 @@ async def test_tokens_and_progress_arrive_from_any_depth_while_the_node_runs(ran
             streamed.append((event.node_name, path, part.text, bool(part.thought)))
             heard.set()
     assert streamed == [
-        ("each", "each[0]/speak", '{"item":7}', True),
+        ("each", "each[0]/speak", '{"item": 7}', True),
         ("each", "each[0]/speak", "token 7", False),
     ]
     assert not any(event.partial for event in (await chat.session()).events)

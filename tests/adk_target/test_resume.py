@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 import pytest
 from google.adk.sessions import InMemorySessionService
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from pydantic import BaseModel
 from support.adk_flows import NO, YES, Bodies, Chat, Log, agent, staged, stepped, text
 
@@ -124,12 +125,12 @@ async def test_of_two_answers_at_once_one_wins(ran):
 async def test_a_question_takes_a_wrapped_or_a_typed_answer(ran, hint, reply, value):
     async def ask(state, ctx):
         await ctx.once("call", lambda: ran.update(["call"]))
-        return {"notes": repr(await ctx.ask("Which?", hint))}
+        return {"notes": repr(await ctx.ask("Which?", hint, ["é"]))}
 
     chat = Chat(agent(staged({"first": ran("first")}, {"ask": ask, "b": ran("b")})))
     await chat.send({})
     ((id, shown),) = chat.asked.items()
-    assert shown["message"] == "Which?"
+    assert shown["message"] == 'Which?\n["é"]'
     assert (await chat.answer({id: reply}))["notes"] == ["first", repr(value), "b"]
     assert ran == {"first": 1, "call": 1, "b": 1}
 
@@ -202,6 +203,41 @@ async def test_a_client_that_leaves_stops_the_run_and_keeps_what_had_finished(ra
     assert stopped.is_set()
     assert (await chat.recover())["notes"] == ["first", "fast"]
     assert ran == {"first": 1, "fast": 1, "call": 1, "slow": 2}
+
+
+async def test_an_aborted_run_can_be_recovered(ran):
+    signal = asyncio.Event()
+
+    async def slow(state):
+        if not signal.is_set():
+            signal.set()
+            await asyncio.sleep(60)
+
+    chat = Chat(agent(staged({"first": ran("first")}, {"slow": slow}, {"last": ran("last")})))
+    assert await chat.turn(text({}), abort_signal=signal) is None
+    assert ((await chat.recover())["notes"], ran["first"]) == (["first", "last"], 1)
+
+
+async def test_finished_work_does_not_wait_behind_siblings_events(tmp_path):
+    appended, finished_at, crowd = [], [], asyncio.Event()
+
+    class Watched(SqliteSessionService):
+        async def append_event(self, session, event):
+            appended.append(str(event.custom_metadata))
+            if event.node_name.startswith("quick"):
+                crowd.set()
+            return await super().append_event(session, event)
+
+    async def quick(state):
+        pass
+
+    async def late(state):
+        await crowd.wait()
+        finished_at.append(len(appended))
+
+    wide = {f"quick{i}": quick for i in range(20)} | {"late": late}
+    await Chat(agent(staged({"first": quick}, wide)), Watched(str(tmp_path / "s.db"))).send({})
+    assert "flow:late" in "".join(appended[finished_at[0] :][:2])
 
 
 class Wider(Log):

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import re
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
 from google.adk import Context, Event
 from google.adk.events import EventActions
+from google.adk.sessions import InMemorySessionService
 
 from flowc import events
-from flowc.errors import ApprovalDenied, FlowError
 from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.progress import Record
 from flowc.kernel.run import Run
 from flowc.requests import Reply
-from flowc.state.codec import dumps, plain
 from flowc_adk.runtime import messages
+from flowc_adk.runtime.ending import report
 from flowc_adk.runtime.history import KEY, History, pack
 from flowc_adk.runtime.program import Program
 from flowc_adk.runtime.wiring import NEXT, miswired
@@ -40,9 +40,12 @@ class Invocation:
         self.resumed = bool(stored.batches)
         self.replies: Mapping[str, Reply] = {}
         #: Under a flowc runner, which raises a failure itself. ADK would log it twice.
-        self.quiet = False
+        self.driven = False
         #: False if the session dies with the process, so nothing is gained by storing early.
         self.durable = True
+        #: Held to store a node's last event. If siblings queued theirs all at once, newly finished
+        #: work would wait behind them for a slow service, where now the next event takes it along.
+        self.turn: AbstractAsyncContextManager[None] = asyncio.Lock()
         #: Why replies were refused, by request id.
         self.refusals: dict[str, str] = {}
         #: The routes of nodes that had finished before this resume, by their paths.
@@ -80,6 +83,8 @@ class Invocation:
     def enter(self, ctx: Context) -> None:
         """Starts the run, in the context of the workflow."""
         ctx.custom_metadata.setdefault(_PLACE, {})[ctx.node_path] = self
+        if memory_service(ctx):
+            self.turn = nullcontext()
         if self.run.status == "done":  # ADK only replays it
             return
         self.run.session.sinks.append(self._note)
@@ -147,39 +152,23 @@ class Invocation:
             if task.cancel():
                 await asyncio.wait([task])
 
-    def event(self, route: Any = None, **fields: Any) -> Event:
+    def event(self, route: Any = None) -> Event:
         """An event that carries every record since the last. Yield it at once, to keep order."""
         if self._timer is not None:
             self._timer.cancel()
         records, self._records, self._timer, self.due = self._records, [], None, False
+        event = Event(actions=EventActions(route=route))
         if records:
-            fields["custom_metadata"] = {KEY: pack(self._number, records) | self._heading}
+            event.custom_metadata = {KEY: pack(self._number, records) | self._heading}
             self._number, self._heading = self._number + 1, {}
-        return Event(actions=EventActions(route=route), **fields)
+        return event
 
     def stop(self, ctx: Context, halt: Halt | None = None) -> Event:
         """Ends the run, and gives the event that says how."""
-        run = self.run
         self.storing_end = True
-        run.end(halt)
-        shown = _storable(ctx, plain(self.frame.state.values))
-        if halt is None:
-            event = self.event(NEXT, output=shown)
-        elif isinstance(halt, FlowError | ApprovalDenied):
-            event = self.event()
-            if self.quiet or isinstance(halt, ApprovalDenied):  # ADK reports what is raised
-                event.error_code = type(halt).__name__
-                event.error_message = _storable(ctx, plain(str(halt)))
-        else:
-            rejected = {id: f"Invalid answer: {why}" for id, why in run.session.rejected.items()}
-            asked = _storable(ctx, messages.asking(run.pending, rejected | self.refusals))
-            event = self.event(long_running_tool_ids={each["interruptId"] for each in asked})
-            event.content = messages.calls(asked)
-        event.actions.state_delta = {
-            name: value
-            for name, value in shown.items()
-            if name not in ctx.state or dumps(plain(ctx.state[name])) != dumps(value)
-        }
+        self.run.end(halt)
+        event = self.event(NEXT if halt is None else None)
+        report(event, ctx, self.run, halt, self.refusals, driven=self.driven)
         return event
 
     def _fall_due(self) -> None:
@@ -187,6 +176,11 @@ class Invocation:
         for watch in self._watches.values():
             watch.wake()
             break
+
+
+def memory_service(ctx: Context) -> InMemorySessionService | None:
+    service = ctx.get_invocation_context().session_service
+    return service if isinstance(service, InMemorySessionService) else None
 
 
 class _Watch:
@@ -203,11 +197,3 @@ class _Watch:
     def wake(self, _: object = None) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
-
-
-def _storable(ctx: Context, shown: Any) -> Any:
-    """JSON for people, without the NUL characters that PostgreSQL refuses, if it is the store."""
-    engine = getattr(ctx.get_invocation_context().session_service, "db_engine", None)
-    if engine is None or engine.dialect.name != "postgresql":
-        return shown
-    return json.loads(re.sub(r"\\u0000|(\\.)", lambda found: found[1] or "\ufffd", dumps(shown)))

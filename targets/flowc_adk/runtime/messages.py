@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,7 +16,7 @@ from flowc.errors import InputError, ResumeError
 from flowc.ir.graph import FlowGraph
 from flowc.parsing import parse_json
 from flowc.requests import Answer, Reply, Request, reply_from_dict
-from flowc.state.codec import dumps, plain
+from flowc.state.codec import Json, plain
 
 REQUEST_INPUT = "adk_request_input"
 #: How text begins if it was meant as a JSON object, well formed or not.
@@ -51,12 +52,16 @@ def asking(requests: Iterable[Request], refusals: Mapping[str, str]) -> list[dic
     """
     asked = []
     for request in requests:
-        message = request.question or f"Approve {request.tool}? {_HOW_TO_DECIDE}"
-        if request.id in refusals:
-            message = f"{refusals[request.id]}\n{message}"
-        asked.append(
-            {"interruptId": request.id, "payload": request.to_dict(), "message": plain(message)}
-        )
+        shown = request.to_dict()
+        lines = [
+            refusals.get(request.id),
+            request.question or f"Approve {request.tool}?",
+            # Some clients show only the message, and nobody should approve what they cannot see.
+            None if request.payload is None else as_text(shown["payload"]),
+            None if request.kind == "input" else _HOW_TO_DECIDE,
+        ]
+        message = plain("\n".join(filter(None, lines)))
+        asked.append({"interruptId": request.id, "payload": shown, "message": message})
     return asked
 
 
@@ -76,10 +81,17 @@ def read_reply(response: Any, request: Request) -> Reply:
     return Answer(typed) if request.kind == "input" else reply_from_dict(response)
 
 
+def as_text(shown: Json) -> str:
+    return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+
+
+def saying(shown: Json, *, thought: bool = False) -> types.Content:
+    part = types.Part(text=as_text(shown), thought=thought or None)
+    return types.Content(role="model", parts=[part])
+
+
 def partial_event(event: events.Event) -> Event:
     """A token, or a progress message, which is marked as a thought to keep it out of the reply."""
     shown = event.to_dict()
-    text = shown["data"] if isinstance(shown["data"], str) else dumps(shown["data"])
-    part = types.Part(text=text, thought=event.type == "progress" or None)
-    content = types.Content(role="model", parts=[part])
+    content = saying(shown["data"], thought=event.type == "progress")
     return Event(content=content, partial=True, custom_metadata={"flowc_event": shown})

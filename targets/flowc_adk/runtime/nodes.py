@@ -93,23 +93,27 @@ class _Worker(Node):
         async with aclosing(invocation.attend(self.flow_name, task)) as events:
             async for event in events:
                 yield event
-        if invocation.canceled and task.cancelled():
-            yield invocation.event()
-            return
-        try:
-            event = self.conclude(invocation, ctx, task.result())
-        except HALTS as halt:
-            event = invocation.stop(ctx, halt)
-        except Exception as error:
-            if not invocation.quiet:
-                raise
-            invocation.fault = error
-            invocation.cancel()
-            return
-        yield event
-        invocation.storing_end = False
-        if invocation.run.error and not invocation.quiet:
+        async with invocation.turn:
+            try:
+                event = self._last_event(invocation, ctx, task)
+            except Exception as error:
+                if not invocation.driven:
+                    raise
+                invocation.fault = error
+                invocation.cancel()
+                return
+            yield event
+            invocation.storing_end = False
+        if invocation.run.error and not invocation.driven:
             raise invocation.run.error
+
+    def _last_event(self, invocation: Invocation, ctx: Context, task: asyncio.Task[Any]) -> Event:
+        if invocation.canceled and task.cancelled():
+            return invocation.event()
+        try:
+            return self.conclude(invocation, ctx, task.result())
+        except HALTS as halt:
+            return invocation.stop(ctx, halt)
 
     @property
     def flow_name(self) -> str:

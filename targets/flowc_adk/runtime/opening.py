@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from google.adk import Context, Event
-from google.adk.sessions import InMemorySessionService
 
 from flowc.errors import ResumeError, ThreadBusy
 from flowc.ir.shape import shape_of
@@ -18,7 +17,7 @@ from flowc.state.schema import Values
 from flowc_adk.names import unforced
 from flowc_adk.runtime import messages
 from flowc_adk.runtime.history import KEY, History
-from flowc_adk.runtime.invocation import Invocation
+from flowc_adk.runtime.invocation import Invocation, memory_service
 from flowc_adk.runtime.program import Program
 
 #: Each in-memory service's runs that are being resumed, by the point that they were resumed from.
@@ -91,8 +90,8 @@ def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> None:
 
 def _claim(ctx: Context, history: History, invocation: Invocation) -> None:
     """Lets one of two answers through. Other services refuse a stale session themselves."""
-    service, run = ctx.get_invocation_context().session_service, invocation.run
-    if invocation.replies and isinstance(service, InMemorySessionService):
+    run = invocation.run
+    if invocation.replies and (service := memory_service(ctx)):
         resumed = _resumed.setdefault(service, WeakValueDictionary())
         if resumed.setdefault((run.id, len(history.batches)), invocation) is not invocation:
             raise ResumeError(f"Run {run.id!r} is already being resumed. Wait for it.")
