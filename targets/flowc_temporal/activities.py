@@ -71,7 +71,9 @@ class FlowActivities:
             run.start()
             return partial(attempt.report, run)
 
-        return await self.worker.perform(task, work)
+        report = await self.worker.perform(task, work)
+        report["settings"] = task["settings"]
+        return report
 
     @activity.defn(name=log.GATES)
     async def flowc_gates(self, task: Any) -> Any:

@@ -13,8 +13,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
+from flowc.errors import FlowcError
 from flowc.kernel.progress import Record
+from flowc.state import secrets
 from flowc.tools.functions import as_async
 from flowc_temporal.log import Report, Task
 from flowc_temporal.payloads import ROOM
@@ -77,6 +80,12 @@ class Attempt(Reporter):
                 self.interrupt()
                 raise
         return finished.result()
+
+    def failure(self, error: BaseException) -> ApplicationError:
+        """An error that is not the flow's own. A retry would only repeat the node's effects."""
+        ours = isinstance(error, FlowcError)
+        message = secrets.redact(str(error)) if ours else secrets.describe(error)
+        return ApplicationError(message, self._kept, type=type(error).__name__, non_retryable=True)
 
     async def _run(self, work: Callable[[Attempt], Awaitable[Callable[[], Report]]]) -> Report:
         _current.set(self)

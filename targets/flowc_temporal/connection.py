@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -17,7 +19,7 @@ from flowc.errors import UsageError
 T = TypeVar("T")
 #: How long to wait for the server, and for outside workers to start, in seconds.
 _CONNECT_TIMEOUT, WORKER_WAIT = 5, 10
-#: How many times, a second apart, a call is repeated while the server is away.
+#: How long a call is repeated while the server is away, in seconds.
 _PATIENCE = 600
 _PASSING = {
     RPCStatusCode.UNAVAILABLE,
@@ -75,18 +77,18 @@ async def await_workers(client: Client, task_queue: str) -> None:
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
     """Awaits a call that is safe to repeat, through a restart of the server."""
-    for _ in range(_PATIENCE):
+    failing_since = failed_at = -math.inf
+    while True:
         try:
             return await call()
         except RPCError as error:
-            if error.status not in _PASSING:
+            now = time.monotonic()
+            if now - failed_at > _PATIENCE / 5:  # it has worked in between
+                failing_since = now
+            if error.status not in _PASSING or now - failing_since > _PATIENCE:
                 raise
+            failed_at = now
         await asyncio.sleep(1)
-    return await call()
-
-
-def is_gone(error: RPCError) -> bool:
-    return error.status == RPCStatusCode.NOT_FOUND
 
 
 def cause_of(error: BaseException) -> str:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from flowc.codegen.layout import Expression, quoted
 from flowc.ir.graph import FlowGraph
+from flowc.stores.base import UNFINISHED
 from flowc.targets import Project, Source, Target
-from flowc_temporal.names import task_queue, type_name
+from flowc_temporal.names import run_key, task_queue, type_name
 
 if TYPE_CHECKING:
     from flowc.runners.base import Runner, RunnerOptions
@@ -43,16 +44,21 @@ class TemporalTarget(Target):
 
     async def cancel_run(self, store: Store, run_id: str) -> None:
         self.require()
-        from flowc_temporal.closing import cancel_workflow
         from flowc_temporal.connection import connect
+        from flowc_temporal.executions import cancel_left
 
-        await cancel_workflow(await connect(), store, run_id)
+        if info := await store.io(store.info, run_id):
+            await cancel_left(await connect(), info)
 
     async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:
-        from flowc_temporal.closing import delete_payloads
+        """Deletes their payloads. Temporal deletes closed workflows by itself."""
+        from flowc_temporal.payloads import Payloads
 
         for _, run_id in runs:
-            await store.io(delete_payloads, store, run_id)
+            if info := await store.io(store.info, run_id):
+                if info.status in UNFINISHED:
+                    await self.cancel_run(store, run_id)
+                await store.io(Payloads(run_key(info)).delete)
 
 
 def _activity(node: str) -> str:

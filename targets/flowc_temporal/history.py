@@ -22,35 +22,37 @@ class History:
     log: Log
     task_queue: str
 
-    def __init__(self, client: Client, workflow_id: str, execution: str | None = None) -> None:
+    def __init__(self, client: Client, workflow_id: str, execution: str | None) -> None:
         self._client, self.handle = client, client.get_workflow_handle(workflow_id)
         self._execution, self._read, self._has_paused = execution, 0, False
+        self._salvaged: list[Part] = []
         #: Once the workflow has closed, how: completed, failed, canceled, terminated or timed_out.
         self.closed: str | None = None
         #: If it failed, why, and in which activity.
         self.cause = ""
         self.failed_activity: str | None = None
 
-    def is_open_on(self, task_queue: str) -> bool:
-        return self.closed is None and self.task_queue == task_queue
+    def is_open(self, status: str) -> bool:
+        return self.closed is None and self.log["status"] == status
 
-    async def read(self) -> None:
-        """Reads what there is. Raises `RPCError` if there is no such workflow."""
-        self._execution = self._execution or (await self.handle.describe()).run_id
+    async def read(self, *, salvage: bool) -> None:
+        """Reads what there is, with the journals of the activities that will never report.
+
+        With `salvage`, those include the ones that are still pending.
+        """
         while not await self._scan(None, wait=False):
             pass
+        if salvage or self.closed:
+            for pending in (await self.handle.describe()).raw_description.pending_activities:
+                await self._salvage(pending.heartbeat_details.payloads)
+        if self._salvaged:
+            advance(self.log, Report(records=self._salvaged, notes=[], ending=[]))
 
     async def follow(self, on_report: OnReport | None = None) -> None:
         """Reads on until the run has paused again, or its workflow has closed."""
         self._has_paused = False
         while not await patiently(lambda: self._scan(on_report, wait=True)):
             pass
-
-    async def in_flight(self) -> list[Part]:
-        """What the activities that have not reported yet have kept in their heartbeats."""
-        pending = (await self.handle.describe()).raw_description.pending_activities
-        details = [await self._decode(each.heartbeat_details.payloads) for each in pending]
-        return [part for kept in details if kept for part in kept[0]]
 
     async def _scan(self, on_report: OnReport | None, *, wait: bool) -> bool:
         """Reads one execution. False if the run goes on in the next."""
@@ -82,9 +84,14 @@ class History:
                 await on_report(report)
             advance(self.log, report)
             self._has_paused = self.log["status"] == "paused"
+        elif kind in ("activity_task_failed", "activity_task_timed_out"):
+            await self._salvage(details.failure.application_failure_info.details.payloads)
+            await self._salvage(
+                details.failure.timeout_failure_info.last_heartbeat_details.payloads
+            )
         elif kind == "workflow_execution_update_accepted":
             if (update := details.accepted_request.input).name == PROCEED:
-                _, self.log["settings"], report = await self._decode(update.args.payloads)
+                _, report = await self._decode(update.args.payloads)
                 advance(self.log, report)
         elif (end := kind.removeprefix("workflow_execution_")) in _ENDS:
             self.closed, self.cause = end, f"The workflow was {end.replace('_', ' ')}."
@@ -92,6 +99,10 @@ class History:
                 error = await self._client.data_converter.decode_failure(details.failure)
                 self.cause = cause_of(error)
                 self.failed_activity = getattr(error, "activity_type", None)
+
+    async def _salvage(self, details: Sequence[Payload]) -> None:
+        for kept in await self._decode(details):
+            self._salvaged += kept
 
     async def _decode(self, payloads: Sequence[Payload]) -> list[Any]:
         return await self._client.data_converter.decode(payloads)

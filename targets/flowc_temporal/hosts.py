@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,12 +13,10 @@ from cachetools import TTLCache
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from flowc.errors import StoreError, UsageError
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.progress import Record, Scopes
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
-from flowc.state import secrets
 from flowc_temporal.attempt import Attempt
 from flowc_temporal.guards import SharedGuards
 from flowc_temporal.halts import dump_halt, load_halt
@@ -54,7 +52,8 @@ class RunnersHost(Host):
 
     def __init__(self, run: Run) -> None:
         self._run, self._loop = run, asyncio.get_running_loop()
-        self._attempts: dict[tuple[str | None, str], Attempt] = {}
+        self._attempts: dict[object, Attempt] = {}
+        self._seen: set[object] = set()
         self._halts: dict[str, BaseException] = {}
         self._stopping = False
         #: An error that is not the flow's own, for the runner to raise.
@@ -64,17 +63,19 @@ class RunnersHost(Host):
         info = activity.info()
         key = (info.workflow_run_id, info.activity_id)
         # The run cannot be rolled back, so a retry waits for the first attempt's work.
-        if key not in self._attempts:
+        if key not in self._seen:
+            self._seen.add(key)
             if "room" not in task:
                 self._attempts.clear()
             self._attempts[key] = Attempt(task, work, self._loop)
+        attempt = self._attempts[key]
         try:
-            return await self._attempts[key].reported(outlives=True)
+            return await attempt.reported(outlives=True)
         except asyncio.CancelledError:
             raise
         except BaseException as error:
             self.fault = error
-            raise ApplicationError(secrets.describe(error), non_retryable=True) from None
+            raise attempt.failure(error) from None
 
     async def run_for(self, attempt: Attempt) -> Run:
         if self._stopping:
@@ -117,7 +118,7 @@ class WorkersHost(Host):
         self.flow, self._options = flow, options
         #: Where the user's code runs, if not on the worker's own loop.
         self.loop: asyncio.AbstractEventLoop | None = None
-        self._replicas = TTLCache[str, _Replica](_CACHED, _CACHED_FOR)
+        self._replicas: MutableMapping[str, _Replica] = TTLCache(_CACHED, _CACHED_FOR)
 
     async def perform(self, task: Task, work: Work) -> Report:
         if task["settings"]["shape"] != shape_digest(self.flow):
@@ -126,14 +127,7 @@ class WorkersHost(Host):
         try:
             return await attempt.reported(outlives=False)
         except Exception as error:
-            passing = isinstance(error, StoreError) and not isinstance(
-                error.__cause__, FileNotFoundError | PermissionError | ImportError | ValueError
-            )
-            plain = isinstance(error, UsageError | StoreError)
-            message = secrets.redact(str(error)) if plain else secrets.describe(error)
-            raise ApplicationError(
-                message, type=type(error).__name__, non_retryable=not passing
-            ) from None
+            raise attempt.failure(error) from None
 
     def begin(self, attempt: Attempt) -> Run:
         task = attempt.task

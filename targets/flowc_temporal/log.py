@@ -21,7 +21,7 @@ PROCEED = "flowc.proceed"
 
 class Settings(TypedDict):
     run_id: str
-    #: Names its payloads and its branches. A runner makes it the id of the workflow too.
+    #: Names its folder in the payload store.
     key: str
     shape: str
     max_steps: int
@@ -56,6 +56,8 @@ class Report(TypedDict):
     #: The whole log, if it has been made smaller.
     parts: NotRequired[list[Part]]
     snapshot: NotRequired[int]
+    #: Set when the run begins or a runner resumes it. A replay thus gets the run's own shape.
+    settings: NotRequired[Settings]
     #: Once the run has ended, its result for people.
     shown: NotRequired[dict[str, Any]]
 
@@ -108,6 +110,7 @@ def advance(log: Log, report: Report) -> None:
         return
     log["parts"] = report.get("parts") or all_parts(log) + report["records"]
     log["visits"] = []
+    log["settings"] = report.get("settings", log["settings"])
     log["snapshot"] = report.get("snapshot", log["snapshot"])
     log["status"] = report.get("status", log["status"])
     log["pending"] = report.get("pending", log["pending"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 
 from flowc.ir.graph import FlowGraph
@@ -11,6 +10,8 @@ from flowc.state.codec import digest
 from flowc.stores.base import RunInfo
 
 _OWN = "flowc.runner-"
+#: The most of a run's id, or of a path, that goes into the id of a workflow.
+LONGEST_ID = 100
 
 
 @lru_cache(maxsize=64)
@@ -23,9 +24,9 @@ def task_queue(graph: FlowGraph) -> str:
     return f"flowc-{graph.name[:40]}-{shape_digest(graph)}"
 
 
-def runners_queue(graph: FlowGraph, workflow_id: str) -> str:
-    """For a runner's own worker, so that no other runs the nodes without its executor and deps."""
-    return f"{_OWN}{shape_digest(graph)}-{workflow_id}"
+def runners_queues(graph: FlowGraph) -> str:
+    """How the queue of a runner's own worker starts. Others lack its executor and its deps."""
+    return f"{_OWN}{shape_digest(graph)}-"
 
 
 def is_runners_queue(name: str) -> bool:
@@ -37,8 +38,6 @@ def type_name(name: str) -> str:
     return f"flowc.{name}" if name.startswith("__temporal") else name
 
 
-def workflow_id(info: RunInfo) -> str:
-    """A run's own id if flowc made that up. A chosen one may be in use in another store too."""
-    if re.fullmatch(r"run_[0-9a-f]{20}", info.run_id):
-        return info.run_id
-    return f"{info.run_id[:60]}@{digest([info.flow, info.run_id, round(info.created, 6)])}"
+def run_key(info: RunInfo) -> str:
+    """Tells a run from others with its id, which other stores may hold."""
+    return f"{info.run_id[:LONGEST_ID]}@{digest([info.flow, info.run_id, info.created])}"

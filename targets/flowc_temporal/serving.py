@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import signal
+import sys
 import threading
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from flowc.errors import StoreError
 from flowc_temporal.activities import FlowActivities
 from flowc_temporal.attempt import BEAT
-from flowc_temporal.connection import connect
+from flowc_temporal.connection import cause_of, connect
+from flowc_temporal.slots import tuner
 
 T = TypeVar("T")
 #: What a `Worker` of your own should be given.
@@ -30,14 +33,19 @@ WORKER_OPTIONS: dict[str, Any] = {
 
 @asynccontextmanager
 async def working(
-    client: Client, task_queue: str, workflow: type, activities: FlowActivities
-) -> AsyncIterator[asyncio.Future[None]]:
-    """Keeps a worker running, and gives the future of its end.
+    client: Client,
+    task_queue: str,
+    workflow: type,
+    activities: FlowActivities,
+    options: Mapping[str, Any] = WORKER_OPTIONS,
+) -> AsyncIterator[None]:
+    """Keeps a worker running. If it fails, the task is interrupted with its error.
 
     The nodes run on this event loop and the worker on another, so a node that blocks its loop
     stops neither heartbeats nor other runs' workflows.
     """
-    activities.worker.loop = asyncio.get_running_loop()
+    activities.worker.loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
 
     async def make() -> Worker:
         return Worker(
@@ -45,29 +53,44 @@ async def working(
             task_queue=task_queue,
             workflows=[workflow],
             activities=activities.all(),
-            **WORKER_OPTIONS,
+            **options,
         )
+
+    def interrupt(_: object) -> None:
+        task.cancel()
 
     worker = await _aside(make())
     running = _aside(worker.run())
+    running.add_done_callback(interrupt)
     try:
-        yield running
+        yield
     finally:
-        if not running.done():
+        if running.remove_done_callback(interrupt):
             _aside(worker.shutdown())
-        await asyncio.shield(running)
+        else:
+            task.uncancel()
+        try:
+            await asyncio.shield(running)
+        except RuntimeError as error:
+            raise StoreError(f"The Temporal worker has stopped: {cause_of(error)}") from None
 
 
 async def serve(
     task_queue: str, workflow: type, activities: FlowActivities, client: Client | None = None
 ) -> None:
     """Works until Ctrl-C or SIGTERM. Other workers then take over what was in flight."""
-    loop = asyncio.get_running_loop()
-    stop = loop.create_future()
+    stop = asyncio.Event()
     with suppress(NotImplementedError, RuntimeError):  # on Windows, or outside the main thread
-        loop.add_signal_handler(signal.SIGTERM, stop.cancel)
-    async with working(client or await connect(), task_queue, workflow, activities) as running:
-        await asyncio.wait([running, stop], return_when=asyncio.FIRST_COMPLETED)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    # Threads that compute would otherwise hold up each of the worker's many small steps for 5 ms.
+    sys.setswitchinterval(0.001)
+    options = WORKER_OPTIONS | {
+        "max_concurrent_activities": None,
+        "tuner": tuner(),
+        "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
+    }
+    async with working(client or await connect(), task_queue, workflow, activities, options):
+        await stop.wait()
 
 
 def _aside(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:

@@ -41,6 +41,7 @@ from flowc_temporal.attempt import Attempt
 from flowc_temporal.connection import cause_of, patiently
 from flowc_temporal.halts import dump_halt, load_halt
 from flowc_temporal.log import Report, Task
+from flowc_temporal.names import LONGEST_ID
 from flowc_temporal.payloads import Part
 
 #: Sending costs more than work of under this many seconds. Each node's first few are sent anyway.
@@ -85,6 +86,9 @@ class Spreader:
         self._run, self._attempt, self._execution, self._pace = run, attempt, execution, pace
         self._session = run.session
         self._window = asyncio.Semaphore(_WINDOW)
+        # A branch that had failed is picked up again by a retry, with calls that are in the ledger.
+        entries = run.session.ledger.entries if attempt.carried else ()
+        self._carried = {tuple(entry.to_dict().values()) for entry in entries}
         self._sent: Counter[str] = Counter()
         self._packed_states = LRUCache[tuple[Frame, int], asyncio.Future[list[Part]]](256)
 
@@ -153,7 +157,8 @@ class Spreader:
         client, info = activity.client(), self._attempt.info
         self._sent[id] += 1
         mark = digest([info.workflow_run_id, info.activity_id, id, self._sent[id]], 10)
-        handle = client.get_workflow_handle(f"{task['settings']['key'][:100]}/{path[:100]}/{mark}")
+        run_id = task["settings"]["run_id"]
+        handle = client.get_workflow_handle(f"{run_id[:LONGEST_ID]}/{path[:LONGEST_ID]}/{mark}")
 
         async def start() -> None:
             with suppress(WorkflowAlreadyStartedError):
@@ -190,7 +195,8 @@ class Spreader:
         records, notes = await fetch(report["records"]), await fetch(report["notes"])
         ending = await fetch(report["ending"])
         for record in records:
-            self._session.apply(record)
+            if record["type"] != "call" or tuple(record["entry"].values()) not in self._carried:
+                self._session.apply(record)
         self._attempt.notes += notes
         return ending
 
@@ -244,9 +250,8 @@ async def carry_out(job: Record, run: Run, attempt: Attempt) -> Record:
             ending["halt"] = dump_halt(halt, codec)
     else:
         id, node, path, number, retrying = job["context"]
-        ctx = Context(
-            frame, id, node, path, number, retrying, session.slots and Slot(session.slots)
-        )
+        slot = Slot(session.slots) if session.slots else None
+        ctx = Context(frame, id, node, path, number, retrying, slot)
         work = partial(getattr(frame.graph.nodes[node].action, job["method"]), ctx)
         try:
             value = await ctx.scope.run(work(*(codec.freeze(a) if f else a for a, f in args)))

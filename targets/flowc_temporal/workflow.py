@@ -25,7 +25,7 @@ from flowc_temporal.steps import checked_replies
 
 #: A worker that is silent for this long has lost its activities to the others.
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
-#: Nodes have retries and timeouts of their own. These are for lost workers and payload stores.
+#: Nodes have retries and timeouts of their own. These are for lost workers.
 _RETRIES = RetryPolicy(timedelta(seconds=0.2), 2, timedelta(seconds=10), maximum_attempts=20)
 _NO_TIMEOUT = timedelta(days=3650)
 _HISTORY_EVENTS, _HISTORY_BYTES = 2_000, 8_000_000
@@ -151,13 +151,12 @@ class FlowWorkflow:
                 raise ApplicationError(str(error), type="ResumeError") from None
 
     @workflow.update(name=logs.PROCEED)
-    def proceed(self, seen: int, settings: Any, report: Any) -> None:
+    def proceed(self, seen: int, report: Any) -> None:
         """`resume` for a runner, which has checked the answers and recorded them in `report`."""
-        self._log["settings"] = settings
         logs.advance(self._log, report)
 
     @proceed.validator
-    def _check_current(self, seen: int, settings: Any, report: Any) -> None:
+    def _check_current(self, seen: int, report: Any) -> None:
         self._check_paused()
         if seen != self._log["reports"]:
             raise ApplicationError("The run has moved on. Read it again.", type="ResumeError")

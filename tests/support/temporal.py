@@ -3,8 +3,10 @@
 import os
 import socket
 import subprocess
+import sys
+import threading
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -73,6 +75,30 @@ class TemporalServer:
         self.kill()
 
 
+@contextmanager
+def workers(server, flow, count, **env):
+    """`flowc worker` processes, once they have all started."""
+    command = [sys.executable, "-m", "flowc", "worker", flow]
+    processes = [
+        subprocess.Popen(
+            command, env=os.environ | server.env | env, stderr=subprocess.PIPE, text=True
+        )
+        for _ in range(count)
+    ]
+    try:
+        for process in processes:
+            line = process.stderr.readline()
+            assert line.startswith("Working on"), line + process.stderr.read()
+            threading.Thread(
+                target=sys.stderr.writelines, args=[process.stderr], daemon=True
+            ).start()
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
 def with_a_worker_beside(module, **options):
     """A runner that relies on outside workers, with one of those in this process.
 
@@ -90,7 +116,9 @@ def with_a_worker_beside(module, **options):
         async def _reach(self):
             if not self.started:
                 self.started = True
-                activities = module.Activities(executor=self.options.executor, deps=self.options.deps)
+                activities = module.Activities(
+                    executor=self.options.executor, deps=self.options.deps
+                )
                 await stack.enter_async_context(
                     working(await self.client(), module.TASK_QUEUE, module.Workflow, activities)
                 )
