@@ -4,10 +4,14 @@ from support.postgres import fresh_database
 from flowc_parity.canonical.processes import PRELOAD
 
 PRELOAD += [
+    "flowc.ir.validation",
     "flowc.stores.postgres",
     "flowc_adk.runner",
     "flowc_langgraph.runner",
+    "flowc_langgraph.steps",
     "flowc_parity.canonical",
+    "google.adk.agents.llm_agent",
+    "google.adk.apps.app",
     "google.adk.sessions.database_session_service",
     "jinja2",
     "langgraph.checkpoint.postgres",

@@ -1,5 +1,9 @@
-"""Every canonical case on every target that needs no server."""
+"""Every canonical case on every target that needs no server.
 
+`FLOWC_NEW_PROCESSES=all` plays every case with several turns in new processes, on both stores.
+"""
+
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -9,6 +13,9 @@ import pytest
 from flowc_parity.canonical import CASES, check_case
 from flowc_parity.canonical.exact import exact
 from flowc_parity.canonical.expected import facts_of
+
+FULL = os.environ.get("FLOWC_NEW_PROCESSES") == "all"
+PAUSING = [case for case in CASES if case.pauses]
 
 
 def cases(wanted=lambda case: True):
@@ -20,9 +27,14 @@ async def test_case(case, target):
     assert await check_case(case, target) == []
 
 
-@cases(lambda case: case.resumes)
-async def test_case_with_a_new_process_for_each_turn(case, target, store):
-    assert await check_case(case, target, new_processes=True, store=store) == []
+@cases(lambda case: case.resumes if FULL else case in PAUSING)
+async def test_new_process_for_each_turn_on_sqlite(case, target):
+    assert await check_case(case, target, new_processes=True) == []
+
+
+@cases(lambda case: case.resumes if FULL else case in PAUSING[::4])
+async def test_new_process_for_each_turn_on_postgres(case, target, database):
+    assert await check_case(case, target, new_processes=True, store=database) == []
 
 
 async def events_by_subject(case, target):

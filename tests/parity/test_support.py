@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 
 import pytest
@@ -31,13 +31,14 @@ def table(failures):
 
 @pytest.mark.timeout(3600)
 async def test_the_table_is_current(request):
-    page = PAGE.read_text(encoding="utf-8")
     if os.environ.get("FLOWC_UPDATE_SUPPORT") == "1":
         request.getfixturevalue("temporal")
-        pairs = [(case, target) for target in TARGETS for case in CASES]
-        failures = {pair: found for pair in pairs if (found := await check_case(*pair))}
-        print(*failures.items(), sep="\n")
-        page = TABLE.sub(lambda _: table(failures), page)
+        failures = []
+        for target, case in product(TARGETS, CASES):
+            found = await check_case(case, target)
+            print(target, case.name, *found or ["ok"])
+            failures += [(case, target)] if found else []
+        page = TABLE.sub(lambda _: table(failures), PAGE.read_text(encoding="utf-8"))
         PAGE.write_text(page, encoding="utf-8")
     # Each cell is a test of its own elsewhere, so this is the only table that the suite allows.
-    assert TABLE.search(page)[0] == table({})
+    assert TABLE.search(PAGE.read_text(encoding="utf-8"))[0] == table([])

@@ -8,6 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
+_SHOWN = 2000
+_BRACKETS: dict[type, str] = {list: "[{}]", dict: "{{{}}}"}
+
 
 def exact(value: Any) -> str:
     """A text that two values share only if they are alike in every way."""
@@ -26,11 +29,14 @@ def exact(value: Any) -> str:
         parts = [repr(value.get_secret_value())]
     else:
         return repr(value)
-    brackets = {list: "[{}]", dict: "{{{}}}"}.get(kind, kind.__name__ + "({})")
-    return brackets.format(", ".join(parts))
+    return _BRACKETS.get(kind, kind.__name__ + "({})").format(", ".join(parts))
 
 
 def differences(wanted: Mapping[str, Any], found: Mapping[str, Any]) -> list[str]:
     """A line for each wanted fact that was not found as it is."""
     pairs = {name: (exact(value), exact(found.get(name))) for name, value in wanted.items()}
-    return [f"{name}: expected {a}, got {b}" for name, (a, b) in pairs.items() if a != b]
+    return [
+        f"{name}: expected {a:.{_SHOWN}}, got {b:.{_SHOWN}}"
+        for name, (a, b) in pairs.items()
+        if a != b
+    ]

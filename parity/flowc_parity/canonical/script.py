@@ -84,6 +84,11 @@ class Case:
         return len(self.turns) > 1
 
     @property
+    def pauses(self) -> bool:
+        outcomes = [turn.outcome for turn in self.turns]
+        return any(isinstance(each, Expected) and each.facts["pending"] for each in outcomes)
+
+    @property
     def kills(self) -> bool:
         return any(turn.kills for turn in self.turns)
 

@@ -24,6 +24,7 @@ from flowc import (
     ItemError,
     Merge,
     Reset,
+    Runner,
     Tool,
     compile_flow,
 )
@@ -168,7 +169,7 @@ async def play(
 
 
 async def _turn(
-    runner: Any, last: FlowResult[State] | None, replies: Mapping[str, Any]
+    runner: Runner[State], last: FlowResult[State] | None, replies: Mapping[str, Any]
 ) -> FlowResult[State]:
     result: FlowResult[State]
     try:

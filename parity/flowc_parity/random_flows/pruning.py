@@ -10,13 +10,13 @@ from flowc import FlowDefinitionError
 from flowc_parity.random_flows.spec import Children, FlowSpec, NodeSpec, Trial
 
 
-def prune(trial: Trial, fails: Callable[[Trial], bool]) -> Trial:
-    """A trial that fails, and of which no smaller valid one does."""
+def prune(trial: Trial, fails: Callable[[Trial], bool]) -> None:
+    """Tries ever smaller trials, until no valid one that is smaller than the last failure fails."""
     for flow in _smaller(trial.flow):
         with suppress(FlowDefinitionError):
             if fails(candidate := replace(trial, flow=flow)):
-                return prune(candidate, fails)
-    return trial
+                prune(candidate, fails)
+                return
 
 
 def _smaller(flow: FlowSpec) -> Iterator[FlowSpec]:

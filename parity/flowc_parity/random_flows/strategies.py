@@ -149,7 +149,7 @@ def _flow(drafts: list[_Draft]) -> FlowSpec:
     for name, draft in zip(parents, drafts, strict=True):
         to = [child for child in parents if name in parents[child]]
         to += [END] if draft.also_ends or not to else []
-        route = draft.route and _route(draft.route, to, lineage[name])
+        route = _route(draft.route, to, lineage[name]) if draft.route else None
         edited = draft.gate not in ("", "deny") and any(n.gate == draft.gate for n in nodes)
         nodes.append(
             NodeSpec(

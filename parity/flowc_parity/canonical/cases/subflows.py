@@ -138,3 +138,9 @@ def nested_cancellation(kit: Kit) -> Flow[Any]:
 @case(Run(stop="kill"), Resume(), NESTED_DONE)
 def nested_kill(kit: Kit) -> Flow[Any]:
     return nested(kit, lambda ctx: kit.hang())
+
+
+@case(failed("", "invalid_update", "sub", also="k"))
+def a_subflows_output_is_validated(kit: Kit) -> Flow[Any]:
+    child = kit.flow("child: k -> END")
+    return kit.flow("sub -> END", sub=SubFlow(child, output=lambda s: {"n": "many"}))

@@ -182,3 +182,11 @@ def names_that_generated_code_uses(kit: Kit) -> Flow[Any]:
 @case(done("a | b"))
 def labels_stay_text(kit: Kit) -> Flow[Any]:
     return kit.flow("a -> b -> END", a=node(label='"""\n{{ x }} \\'), b=node(label="検索 'é' #"))
+
+
+WIDE = " ".join(f"b{number}" for number in range(10, 50))
+
+
+@case(done(f"a | {WIDE} | j"))
+def forty_siblings(kit: Kit) -> Flow[Any]:
+    return kit.flow(f"a -> {WIDE} -> [j] -> END")

@@ -181,3 +181,16 @@ def a_runs_limit_counts_once_over_a_resume(kit: Kit) -> Flow[Any]:
 )
 def once_per_run_holds_over_a_resume(kit: Kit) -> Flow[Any]:
     return calling_around_a_question(kit, kit.tool("t", once_per_run=True))
+
+
+@case(
+    paused("a", approval("f:b:1", "pay", n=1), question("f:c:1", "Go?"), also="c d"),
+    Resume(Deny()),
+    denied("a", also="c d"),
+)
+def a_denied_call_ends_the_run_among_siblings(kit: Kit) -> Flow[Any]:
+    async def c(s: Any, ctx: Context) -> Any:
+        await ctx.ask("Go?")
+
+    pay = Call(kit.tool("pay", confirm=True), args={"n": 1})
+    return kit.flow("a -> b c d -> END", b=pay, c=c, d={"total": 1})

@@ -138,3 +138,12 @@ def an_unstorable_write_fails_with_no_pause_in_sight(kit: Kit) -> Flow[Any]:
 @case(paused("a", gate("f:b:1")), Resume(Approve(edit={"anything": object()})), Refused())
 def an_unstorable_edit_is_refused(kit: Kit) -> Flow[Any]:
     return around_a_gate(kit, {})
+
+
+#: Half of a surrogate pair, as a cut-off reply can hold, and more than an engine takes at once.
+TEXTS = ["\ud83d", "x" * 3_000_000]
+
+
+@case(paused("a", gate("f:b:1"), anything=TEXTS), Resume(Approve()), done("a | b", anything=TEXTS))
+def broken_and_long_text(kit: Kit) -> Flow[Any]:
+    return around_a_gate(kit, {"anything": TEXTS})
