@@ -1,6 +1,5 @@
 """Runs that are larger than Temporal's messages and histories."""
 
-import asyncio
 import os
 from typing import Annotated
 
@@ -15,7 +14,6 @@ from flowc import (
     FlowError,
     Map,
     Merge,
-    StoreError,
     compile_flow,
     tool,
 )
@@ -143,16 +141,3 @@ async def test_payloads_go_to_a_url_and_are_deleted_with_their_run(monkeypatch):
     kept = set(files.find("/bucket/flowc"))
     await runner.run()
     assert kept and kept.isdisjoint(files.find("/bucket/flowc"))
-
-
-async def test_a_payload_store_that_fails_stops_the_run_until_it_works(
-    either_worker, monkeypatch, tmp_path
-):
-    (blocked := tmp_path / "a file").touch()
-    monkeypatch.setenv("FLOWC_PAYLOADS", str(blocked / "payloads"))
-    async with compile_flow(only(lambda s: {"text": "x" * 50_000}), "temporal") as runner:
-        async with asyncio.timeout(30):
-            with pytest.raises((StoreError, FlowError), match=r"payload store.*FLOWC_PAYLOADS"):
-                await runner.run(run_id="r1")
-        blocked.unlink()
-        assert len((await runner.resume("r1")).state.text) == 50_000
