@@ -14,6 +14,7 @@ from flowc_temporal.log import PROCEED, Log, Report, advance
 from flowc_temporal.payloads import Part
 
 OnReport = Callable[[Report], Awaitable[None]]
+_ENDS = ("completed", "failed", "canceled", "terminated", "timed_out")
 
 
 class History:
@@ -73,8 +74,7 @@ class History:
         return True
 
     async def _fold(self, kind: str, event: HistoryEvent, on_report: OnReport | None) -> None:
-        details = getattr(event, f"{kind}_event_attributes", None)
-        assert details is not None
+        details: Any = getattr(event, f"{kind}_event_attributes", None)
         if kind == "workflow_execution_started":
             self.log = (await self._decode(details.input.payloads))[1]
             self.task_queue = details.task_queue.name
@@ -106,6 +106,3 @@ class History:
 
     async def _decode(self, payloads: Sequence[Payload]) -> list[Any]:
         return await self._client.data_converter.decode(payloads)
-
-
-_ENDS = ("completed", "failed", "canceled", "terminated", "timed_out")

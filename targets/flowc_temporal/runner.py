@@ -23,13 +23,7 @@ from flowc.tools.functions import as_async
 from flowc_temporal import executions
 from flowc_temporal.connection import await_workers, connect
 from flowc_temporal.history import History
-from flowc_temporal.log import (
-    Log,
-    Settings,
-    all_parts,
-    new_log,
-    progress_of,
-)
+from flowc_temporal.log import Log, Settings, all_parts, new_log, progress_of
 from flowc_temporal.names import run_key, shape_digest
 from flowc_temporal.payloads import Payloads
 from flowc_temporal.stretch import Stretch
