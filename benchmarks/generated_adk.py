@@ -15,7 +15,7 @@ from google.genai import types
 
 from benchmarks.peers import message, on_flowc
 from benchmarks.timing import race, table
-from flowc import END, Flow, compile_flow
+from flowc import compile_flow
 
 MESSAGE = types.Content(role="user", parts=[types.Part(text="{}")])
 
@@ -93,24 +93,6 @@ def hand_map(size):
     return Workflow(name="map", edges=[(START, split, each, gather)])
 
 
-def wide_flow(size):
-    def branch(i):
-        async def body(state):
-            return {"items": [i]}
-
-        return body
-
-    flow, names = Flow("wide", on_flowc.State), [f"b{i:04}" for i in range(size)]
-    flow.node("start", on_flowc.count)
-    for i, name in enumerate(names):
-        flow.node(name, branch(i))
-    flow.join("meet", on_flowc.count)
-    flow.edge("start", names)
-    flow.edge(names, "meet")
-    flow.edge("meet", END)
-    return flow
-
-
 def growing(size):
     flow = on_flowc.loop_flow(size, on_flowc.append)
     return hand_loop(size, grow=True), flow, "items", [message(i) for i in range(size)]
@@ -120,7 +102,7 @@ async def in_memory():
     workloads = [  # title, rounds, by hand, flow, field, result
         ("Chain of 100", 7, hand_chain(100), on_flowc.chain_flow(100), "n", 100),
         ("Loop of 1,000", 3, hand_loop(1000), on_flowc.loop_flow(1000), "n", 1000),
-        ("100 wide", 7, hand_wide(100), wide_flow(100), "items", list(range(100))),
+        ("100 wide", 7, hand_wide(100), on_flowc.wide_flow(100), "items", list(range(100))),
         ("List growing to 1,000", 1, *growing(1000)),
         ("Map of 1,000", 3, hand_map(1000), on_flowc.map_flow(1000), "items", list(range(1000))),
     ]

@@ -72,7 +72,9 @@ class AdkRunner(Runner[S]):
         workflow, program = self._drawn if replayable else self._forcing
         invocation = Invocation(program, run, history, refitting)
         invocation.replies = replies
-        await self._carry_out(workflow, invocation, history.invocation_id, _waking(events, replies))
+        # A workflow that is new to the run has no paused node to wake.
+        waking = _waking(events, replies) if history.wiring == program.wiring.digest else []
+        await self._carry_out(workflow, invocation, history.invocation_id, waking)
 
     async def _load(self, run_id: str) -> Progress | None:
         past = History(await self._sessions.events(self.graph.name, run_id)).progress()

@@ -89,7 +89,7 @@ async def test_a_resume_with_no_answer_reaches_a_new_approval_port(gated, tmp_pa
     assert (await runner.resume(paused.run_id)).status == "done"
 
 
-async def test_a_forced_run_goes_on_through_later_pauses_and_changes(ran, gated, tmp_path):
+async def test_a_forced_run_goes_on_through_later_pauses_and_changes(ran, gated, tmp_path, caplog):
     def runner(*later):
         stages = ({name: ran(name)} for name in ("new", "b", *later))
         flow = staged(*stages, gated=["b", "c", "d"])
@@ -100,6 +100,7 @@ async def test_a_forced_run_goes_on_through_later_pauses_and_changes(ran, gated,
     await runner("c", "d").resume(run_id, {"flow:c:1:gate": Approve()})
     result = await runner("d", "e").resume(run_id, {"flow:d:1:gate": Approve()}, force=True)
     assert (result.status, result.state.notes) == ("done", list("abcde"))
+    assert caplog.records == []
 
 
 async def test_a_run_that_crashed_as_it_was_ending_is_finished(ran, tmp_path):

@@ -25,9 +25,9 @@ _SECRET = '"$":"secret"'
 
 def pack(number: int, records: Sequence[Record]) -> dict[str, Any]:
     """The run's next batch."""
-    if records[-1]["type"] == "step":  # which empties the journal anyway
-        records = [record for record in records if record["type"] != "entry"]
-    text = dumps(records)
+    # A step empties the journal, so the entries before it need not be stored.
+    step = max((i for i, record in enumerate(records) if record["type"] == "step"), default=0)
+    text = dumps([r for i, r in enumerate(records) if i >= step or r["type"] != "entry"])
     batch = {"number": number, "checksum": zlib.crc32(text.encode())}
     if _SECRET in text:  # it has to be stored, but need not be legible in traces and logs
         return batch | {"base64": base64.b64encode(text.encode()).decode()}
