@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 import shlex
 import threading
 import time
@@ -227,19 +228,27 @@ def _close(stack: ExitStack) -> None:
 
 @asynccontextmanager
 async def _client(server: Any, headers: Any, timeout: float | None) -> AsyncIterator[Client]:
+    import anyio
     import httpx2
     from mcp import Client
     from mcp.client.streamable_http import streamable_http_client
 
-    async with AsyncExitStack() as stack:
-        if isinstance(server, str):
-            http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(timeout, read=None))
-            server = streamable_http_client(
-                server,
-                http_client=await stack.enter_async_context(http),
-                keep_open_on_network_error=True,
-            )
-        yield await stack.enter_async_context(Client(server, read_timeout_seconds=timeout))
+    # The SDK's handshake has a timeout of its own. A scope must enclose all that starts within it.
+    with anyio.move_on_after(timeout) as connecting:
+        async with AsyncExitStack() as stack:
+            if isinstance(server, str):
+                limits = httpx2.Timeout(timeout, read=None)
+                http = httpx2.AsyncClient(headers=headers, timeout=limits)
+                server = streamable_http_client(
+                    server,
+                    http_client=await stack.enter_async_context(http),
+                    keep_open_on_network_error=True,
+                )
+            client = await stack.enter_async_context(Client(server, read_timeout_seconds=timeout))
+            connecting.deadline = math.inf
+            yield client
+    if connecting.cancelled_caught:
+        raise TimeoutError(f"no answer in {timeout:g} s")
 
 
 async def _list_tools(client: Client) -> dict[str, dict[str, Any]]:

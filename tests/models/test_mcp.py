@@ -132,6 +132,14 @@ async def test_a_server_that_does_not_start(command):
         await call(MCPServer(command), "add")
 
 
+async def test_the_timeout_bounds_the_handshake_with_a_hung_server():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}/mcp"
+        for hung in (address, [sys.executable, "-c", "import sys; sys.stdin.read()"]):
+            with pytest.raises(MCPToolError, match=r"did not connect .*no answer in 0\.2 s"):
+                await call(MCPServer(hung, timeout=0.2), "add")
+
+
 @pytest.fixture(scope="module")
 def url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
