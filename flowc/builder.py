@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation
 
@@ -15,6 +15,16 @@ from flowc.ir.graph import END, Action, FlowGraph, Node, Place, Route
 S = TypeVar("S", bound=BaseModel)
 F = TypeVar("F", bound=Callable[..., Any])
 NodeFunction = Callable[[S], Any] | Callable[[S, Any], Any]
+#: The methods that habit from other libraries reaches for, and what to write.
+_HABITS = {
+    "add_node": "flow.node(name, fn)",
+    "add_edge": "flow.edge(source, target)",
+    "add_conditional_edges": "flow.route(node, fn, targets)",
+    "compile": "FlowRunner(flow), or compile_flow(flow, target)",
+    "invoke": "FlowRunner(flow).run_sync(input)",
+    "run_sync": "FlowRunner(flow).run_sync(input)",
+    "run": "await FlowRunner(flow).run(input)",
+}
 
 
 class NodeOptions(TypedDict, total=False):
@@ -46,6 +56,16 @@ def _names(given: Any) -> list[str]:
     return [
         name if isinstance(name, str) else f"<{getattr(name, '__name__', name)}>" for name in names
     ]
+
+
+def _instead_of(name: str, nodes: Collection[str]) -> str:
+    if name.lower() == "end":
+        return "Use END, imported from flowc."
+    if name.strip("_").lower() == "start":
+        return "A flow starts at the first node that is added, and needs no edge to it."
+    if name.startswith("<"):
+        return "Give a node's name, as text, and not its function."
+    return did_you_mean(name, nodes)
 
 
 class Flow(Generic[S]):
@@ -139,6 +159,12 @@ class Flow(Generic[S]):
                 self._validating = False
         return self._graph
 
+    if not TYPE_CHECKING:  # which would take this to allow any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            fix = f" Use {_HABITS[name]}." if name in _HABITS else ""
+            raise AttributeError(f"A Flow has no {name!r}.{fix}", name=name, obj=self)
+
     def _add(self, name: Any, action: Any, join: bool, options: NodeOptions) -> Any:
         place = _caller()
         if unknown := next(iter(options.keys() - NodeOptions.__annotations__.keys()), None):
@@ -195,8 +221,7 @@ class Flow(Generic[S]):
                         )
                     )
                 elif name not in nodes:
-                    ends = str(name).lower() == "end"
-                    fix = "Use END, imported from flowc." if ends else did_you_mean(name, nodes)
+                    fix = _instead_of(str(name), nodes)
                     problems.append(
                         Problem("unknown-node", f"There is no node {name!r}.", fix, *place)
                     )
