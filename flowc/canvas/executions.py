@@ -13,11 +13,12 @@ from flowc.ir.graph import FlowGraph
 from flowc.state.codec import plain
 
 ExecutionStatus = Literal["running", "paused", "succeeded", "failed", "canceled"]
-_STATUSES: dict[str, ExecutionStatus] = {
-    "node.paused": "paused",
-    "node.finished": "succeeded",
-    "node.failed": "failed",
-    "node.canceled": "canceled",
+#: By how the type of a node's or a tool's event ends.
+STATUSES: dict[str, ExecutionStatus] = {
+    "paused": "paused",
+    "finished": "succeeded",
+    "failed": "failed",
+    "canceled": "canceled",
 }
 
 
@@ -63,21 +64,32 @@ class Executions:
 
     def __call__(self, event: Event) -> Execution | None:
         if event.type == "node.started":
-            if not (event.id and (node := node_at(self._graph, event.path))):
+            if not (event.id and (node := self.node_id(event.path))):
                 return None
             items = [int(index) for index in re.findall(r"\[(\d+)\]", event.path)]
-            self.all[event.id] = Execution(event.id, node.id, items, event.time)
+            self.all[event.id] = Execution(event.id, node, items, event.time)
             return self.all[event.id]
         if not (execution := self.all.get(event.id or "")):
             return None
-        if event.type == "progress" and isinstance(event.data, dict) and "inputs" in event.data:
-            execution.inputs = event.data["inputs"]
-            return execution
-        if event.type not in _STATUSES:
+        if event.type == "progress":
+            match event.data:
+                case {"inputs": dict(inputs)}:
+                    execution.inputs = inputs
+                    return execution
+        if not (status := STATUSES.get(event.type.removeprefix("node."))):
             return None
-        execution.status, execution.error = _STATUSES[event.type], event.error
+        execution.status, execution.error = status, event.error
         execution.ended = None if execution.status == "paused" else event.time
         if event.type == "node.finished":
-            (record,) = event.data["writes"][0]["canvas_nodes"]
-            execution.outputs, execution.branch = plain(record["outputs"]), record.get("branch")
+            execution.outputs, execution.branch = self.outcome(event.data)
         return execution
+
+    def node_id(self, path: str) -> str | None:
+        """What the node at an event's path is called, or None to leave it out."""
+        node = node_at(self._graph, path)
+        return node.id if node else None
+
+    def outcome(self, finished: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+        """The outputs and the branch, from the data of a `node.finished` event."""
+        (record,) = finished["writes"][0]["canvas_nodes"]
+        return plain(record["outputs"]), record.get("branch")

@@ -61,12 +61,16 @@ def parse_canvas(
     source: Any, settings: Settings | None = None, *, name: str = "canvas"
 ) -> FlowGraph:
     """A submitted canvas, as JSON text or data. The same canvas gives the same, cached graph."""
+    return _load(canvas_text(source, name), name, None, settings or default_settings())[0]
+
+
+def canvas_text(source: Any, name: str = "canvas") -> str:
     try:
         text = source if isinstance(source, str) else json.dumps(source)
     except (TypeError, ValueError, RecursionError) as error:
         problem = Problem("bad-json", f"The canvas is not JSON data: {error}.", "Correct it.")
         raise FlowDefinitionError(name, [problem]) from None
-    return _load(text.removeprefix("\ufeff"), name, None, settings or default_settings())[0]
+    return text.removeprefix("\ufeff")
 
 
 def validate_canvas(

@@ -39,13 +39,13 @@ def precedes_secret(text: str) -> bool:
 class Vault:
     """Remembers the secrets that one piece of work has met, to conceal what it makes of them."""
 
-    __slots__ = ("_known", "_limit", "_read", "_sought")
+    __slots__ = ("_known", "_limit", "_sought", "read")
 
     def __init__(self, limit: float = math.inf) -> None:
         self._known: set[str] = set()
         #: Those that are also looked for inside other text.
         self._sought: list[str] = []
-        self._limit, self._read = limit, 0
+        self._limit, self.read = limit, 0
 
     def conceal(self, value: Any, *, secret: bool = False, scan: bool = False) -> Any:
         """A copy in which secret text is `SecretStr`. `scan` also looks for keys inside text."""
@@ -82,14 +82,14 @@ class Vault:
         """An ordinary copy. Raises `NodeError` once all that was revealed is past the limit."""
         if isinstance(value, SecretStr):
             self._learn(value := value.get_secret_value())
-        self._read += len(value) + 8 if isinstance(value, str) else 8
-        if self._read > self._limit:
+        self.read += len(value) + 8 if isinstance(value, str) else 8
+        if self.read > self._limit:
             raise NodeError(
                 f"It reads over {self._limit:,} bytes of values. "
                 "Pass less, or raise Limits.read_bytes."
             )
         if isinstance(value, dict):
-            self._read += sum(len(str(name)) for name in value)
+            self.read += sum(len(str(name)) for name in value)
             return {name: self.reveal(item) for name, item in value.items()}
         if isinstance(value, list):
             return [self.reveal(item) for item in value]

@@ -24,6 +24,8 @@ _SETUP_LOCK = 0x666C6F7763
 
 
 class PostgresStore(SqlStore):
+    serial = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+
     def __init__(self, url: str) -> None:
         super().__init__(_without_password(url))
         #: The URL as given, password included. Show `name` instead.
@@ -36,7 +38,7 @@ class PostgresStore(SqlStore):
         with self._lock:
             if number in self._held:
                 return None
-            if not self._read("SELECT pg_try_advisory_lock(?::bigint)", number)[0][0]:
+            if not self.read("SELECT pg_try_advisory_lock(?::bigint)", number)[0][0]:
                 return None
             self._held.add(number)
         return partial(self._release, number)
@@ -44,7 +46,7 @@ class PostgresStore(SqlStore):
     def _release(self, number: int) -> None:
         with self._lock:
             with suppress(StoreError):  # a lost connection has freed it already
-                self._read("SELECT pg_advisory_unlock(?::bigint)", number)
+                self.read("SELECT pg_advisory_unlock(?::bigint)", number)
             self._held.discard(number)
 
     def claim_descriptors(self) -> Iterable[int]:
@@ -89,7 +91,7 @@ class PostgresStore(SqlStore):
         if execute("SELECT to_regclass('flowc_format')").fetchone()[0] is None:
             with connection.transaction():
                 execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
-                self._prepare(execute, "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY")
+                self._prepare(execute)
         self._check_format(execute)
         return connection
 

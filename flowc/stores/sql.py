@@ -16,6 +16,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from flowc.errors import StoreError
@@ -31,6 +32,8 @@ BATCH_DELAY = 0.015
 BUSY_TIMEOUT = 5.0
 #: Runs a statement with `?` placeholders, and returns a cursor.
 Execute = Callable[..., Any]
+#: SQL with `?` placeholders, and their values.
+Statement = tuple[str, Sequence[Any]]
 
 _COLUMNS = "run_id, flow, target, thread, shape, created, updated, status, revision, pending, error"
 _TABLES = (
@@ -52,11 +55,14 @@ _TABLES = (
 
 class SqlStore(Store):
     durable = True
+    #: How this database declares an increasing primary key.
+    serial: str
 
     def __init__(self, name: str) -> None:
         #: The store as messages name it.
         self.name = name
         self._queue: deque[tuple[str, Record]] = deque()
+        self._deferred: deque[Sequence[Statement]] = deque()
         self._lock = threading.RLock()
         self._writer = threading.Lock()  # held while a background write is on its way
         self._saved_shapes: set[str] = set()
@@ -81,10 +87,10 @@ class SqlStore(Store):
     @abstractmethod
     def _disconnect(self) -> None: ...
 
-    def _prepare(self, execute: Execute, serial: str) -> None:
-        """Creates the tables of a new store. `serial` declares an increasing primary key."""
+    def _prepare(self, execute: Execute) -> None:
+        """Creates the tables of a new store."""
         for statement in _TABLES:
-            execute(statement.format(serial=serial))
+            execute(statement.format(serial=self.serial))
         execute("INSERT INTO flowc_format VALUES (?) ON CONFLICT DO NOTHING", (FORMAT,))
 
     def _check_format(self, execute: Execute) -> None:
@@ -116,7 +122,7 @@ class SqlStore(Store):
     def info(self, run_id: str) -> RunInfo | None:
         if not run_id.isprintable():  # no run has such an id, and a driver may refuse it
             return None
-        rows = self._read(f"SELECT {_COLUMNS} FROM flowc_runs WHERE run_id = ?", run_id)
+        rows = self.read(f"SELECT {_COLUMNS} FROM flowc_runs WHERE run_id = ?", run_id)
         return self._info(rows[0]) if rows else None
 
     def runs(
@@ -137,11 +143,11 @@ class SqlStore(Store):
             tests.append(f"status IN ({', '.join('?' * len(statuses))})")
         where = " AND ".join(tests) or "TRUE"
         query = f"SELECT {_COLUMNS} FROM flowc_runs WHERE {where} ORDER BY number DESC LIMIT ?"
-        rows = self._read(query, *equal.values(), *statuses, 2**62 if limit is None else limit)
+        rows = self.read(query, *equal.values(), *statuses, 2**62 if limit is None else limit)
         return [self._info(row) for row in rows]
 
     def shape(self, digest: str) -> Shape:
-        rows = self._read("SELECT shape FROM flowc_shapes WHERE digest = ?", digest)
+        rows = self.read("SELECT shape FROM flowc_shapes WHERE digest = ?", digest)
         return dict(self._parse(rows[0][0] if rows else ""))
 
     def delete(self, *run_ids: str) -> None:
@@ -175,13 +181,21 @@ class SqlStore(Store):
 
     def append(self, run_id: str, record: Record) -> None:
         self._queue.append((run_id, record))
-        # A thread, as a timer would not fire while a node blocks the event loop.
-        if self._writer.acquire(blocking=False):
-            threading.Thread(target=self._flush_soon, name="flowc-store", daemon=True).start()
+        self._schedule_flush()
+
+    def defer(self, *statements: Statement) -> None:
+        """Queues writes to the caller's own tables. They are stored no later than any record
+        that is queued after them, and all together."""
+        self._deferred.append(statements)
+        self._schedule_flush()
+
+    def read(self, query: str, *parameters: Any) -> list[Any]:
+        with self._lock, self._transaction(write=False) as execute:
+            return list(execute(query, parameters).fetchall())
 
     def flush(self) -> None:
         with self._lock:
-            if self._queue:
+            if self._queue or self._deferred:
                 with self._writing():
                     pass
 
@@ -189,7 +203,7 @@ class SqlStore(Store):
         self.flush()
         records: list[Record] = []
         query = "SELECT batch, checksum, records FROM flowc_log WHERE run_id = ? ORDER BY batch"
-        for count, (batch, checksum, text) in enumerate(self._read(query, run_id), 1):
+        for count, (batch, checksum, text) in enumerate(self.read(query, run_id), 1):
             if batch > count:
                 raise self._damaged(f"a record of run {run_id!r} is missing")
             if not isinstance(text, str) or zlib.crc32(text.encode()) != checksum:
@@ -205,7 +219,12 @@ class SqlStore(Store):
             )
 
     def cancel_requested(self, run_id: str) -> bool:
-        return bool(self._read("SELECT 1 FROM flowc_runs WHERE run_id = ? AND cancel = 1", run_id))
+        return bool(self.read("SELECT 1 FROM flowc_runs WHERE run_id = ? AND cancel = 1", run_id))
+
+    def _schedule_flush(self) -> None:
+        # A thread, as a timer would not fire while a node blocks the event loop.
+        if self._writer.acquire(blocking=False):
+            threading.Thread(target=self._flush_soon, name="flowc-store", daemon=True).start()
 
     def _flush_soon(self) -> None:
         time.sleep(BATCH_DELAY)
@@ -219,7 +238,7 @@ class SqlStore(Store):
     ) -> Iterator[Execute]:
         """A transaction that also stores the queued records, which stay queued if it fails."""
         with self._lock:
-            queued = list(self._queue.copy())
+            queued, deferred = self._queue.copy(), self._deferred.copy()
             batches: dict[str, list[Record]] = {}
             for run_id, record in queued:
                 batches.setdefault(run_id, []).append(record)
@@ -227,6 +246,8 @@ class SqlStore(Store):
                 with self._transaction(write=True) as execute:
                     for run_id, records in batches.items():
                         _write_batch(execute, run_id, records)
+                    for statement in chain.from_iterable(deferred):
+                        execute(*statement)
                     if info and shape and info.shape not in self._saved_shapes:
                         execute(
                             "INSERT INTO flowc_shapes VALUES (?, ?) ON CONFLICT DO NOTHING",
@@ -239,12 +260,10 @@ class SqlStore(Store):
             self._behind = False
             for _ in queued:
                 self._queue.popleft()
+            for _ in deferred:
+                self._deferred.popleft()
             if info and shape:
                 self._saved_shapes.add(info.shape)
-
-    def _read(self, query: str, *parameters: Any) -> list[Any]:
-        with self._lock, self._transaction(write=False) as execute:
-            return list(execute(query, parameters).fetchall())
 
     def _info(self, row: Sequence[Any]) -> RunInfo:
         return RunInfo(*row[:-2], *map(self._parse, row[-2:]))

@@ -25,6 +25,8 @@ _creating = threading.Lock()
 
 
 class SqliteStore(SqlStore):
+    serial = "INTEGER PRIMARY KEY"
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
         super().__init__(str(self.path))
@@ -98,7 +100,7 @@ class SqliteStore(SqlStore):
                 with connection:
                     execute("PRAGMA journal_mode = WAL")
                     execute("BEGIN IMMEDIATE")
-                    self._prepare(execute, "INTEGER PRIMARY KEY")
+                    self._prepare(execute)
             finally:
                 release()
         self._check_format(execute)

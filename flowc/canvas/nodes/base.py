@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,7 +12,7 @@ from flowc.canvas.document import CanvasNode
 from flowc.canvas.masking import Vault
 from flowc.canvas.schemas import checked, default_of, properties, required, type_of
 from flowc.canvas.scope import Scope, enclosing
-from flowc.canvas.settings import NodeError, Settings
+from flowc.canvas.settings import MIB, NodeError, Settings
 from flowc.canvas.values import Named
 from flowc.errors import FlowError
 from flowc.ir.graph import Action, Mistake
@@ -85,6 +86,8 @@ class Step(Action):
             shown = self.concealed(inputs, vault)
             if ctx.streaming and shown:
                 ctx.progress({"inputs": plain(shown)})
+            if vault.read > MIB:  # lets other runs, and a cancellation, in between heavy nodes
+                await asyncio.sleep(0)
             return self.writes(await self.work(inputs, scope, ctx), vault)
         except NodeError as error:
             raise FlowError("node", ctx.node, vault.redact(str(error))) from error

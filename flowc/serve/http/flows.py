@@ -1,0 +1,60 @@
+"""A route for each flow that the server was given, documented with its input's schema."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import PydanticUserError
+
+from flowc.canvas.masking import is_secret_name
+from flowc.ir.graph import FlowGraph
+from flowc.serve.http.messages import read_json, reply, service_of, takes
+
+
+def flow_routes(graphs: Iterable[FlowGraph]) -> APIRouter:
+    router = APIRouter(tags=["Flows"])
+    schemas = {graph.name: _input_schema(graph) for graph in graphs}
+
+    @router.get("/flows")
+    async def list_flows() -> Response:
+        return reply([{"name": name, "input": schema} for name, schema in schemas.items()])
+
+    for name, schema in schemas.items():
+        router.post(
+            f"/flows/{name}/run",
+            status_code=202,
+            summary=f"Start {name}",
+            operation_id=f"run_{name}",
+            response_description="The `id` of the task, which has been stored.",
+            openapi_extra=takes(schema),
+        )(_starter(name))
+
+    @router.post("/flows/{name}/run", include_in_schema=False)
+    async def run_unknown(request: Request, name: str) -> Response:
+        return await _starter(name)(request)
+
+    return router
+
+
+def _starter(name: str) -> Callable[..., Awaitable[Response]]:
+    async def run(request: Request, thread: str | None = None) -> Response:
+        id = await service_of(request).run(name, await read_json(request), thread=thread)
+        return reply({"id": id}, 202)
+
+    return run
+
+
+def _input_schema(graph: FlowGraph) -> dict[str, Any]:
+    # Its models stay inside it, so those of two flows cannot clash.
+    here = f"#/paths/~1flows~1{graph.name}~1run/post/requestBody/content/application~1json/schema"
+    try:
+        schema = graph.state.model_json_schema(ref_template=here + "/$defs/{model}")
+    except PydanticUserError:  # a field has no JSON form
+        return {"type": "object"}
+    for model in (schema, *schema.get("$defs", {}).values()):
+        for name, field in model.get("properties", {}).items():
+            if is_secret_name(name):
+                field.pop("default", None)
+    return schema

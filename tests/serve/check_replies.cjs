@@ -1,0 +1,10 @@
+// Reads [name, reply] pairs, and prints those that FlowGram's own schemas refuse or change.
+const { isDeepStrictEqual } = require("node:util");
+const { FlowGramAPIs } = require("@flowgram.ai/runtime-interface");
+
+const faults = JSON.parse(require("node:fs").readFileSync(0)).flatMap(([name, reply]) => {
+  const { error, data } = FlowGramAPIs[name].schema.output.safeParse(reply);
+  if (error) return [[name, error.issues]];
+  return name === "ServerInfo" || isDeepStrictEqual(data, reply) ? [] : [[name, "unknown fields"]];
+});
+console.log(JSON.stringify(faults));
