@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -163,6 +164,12 @@ class ApprovalDenied(FlowcError):
         self.gate = gate
 
 
+def a_type(value: object) -> str:
+    """What kind of thing a value is, as in "an int"."""
+    name = type(value).__qualname__.rpartition(".")[2]
+    return "None" if value is None else f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
+
+
 def did_you_mean(name: object, options: Iterable[str]) -> str:
     """The fix for an unknown name: the closest known one, or else a few of them."""
     import difflib
@@ -182,5 +189,7 @@ def explain(error: ValidationError, *prefix: str) -> str:
         place = ".".join(map(str, (*prefix, *problem["loc"])))
         wrong_type = problem["type"].endswith(("_type", "_parsing"))
         got = f" (got {type(problem['input']).__name__})" if wrong_type else ""
+        if inspect.iscoroutine(problem["input"]):
+            got += ". Is an `await` missing?"
         lines.append(f"{place}: {problem['msg']}{got}".removeprefix(": "))
     return "; ".join(lines) + (f"; and {len(found) - 5} more" if len(found) > 5 else "")

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import PydanticUserError
 
-from flowc.errors import UsageError, did_you_mean
+from flowc.errors import UsageError, a_type, did_you_mean
 from flowc.ir.graph import Action, FlowGraph, Mistake
 from flowc.ir.mistakes import field_mistake, signature_mistake
 from flowc.kernel.context import Context
@@ -80,9 +80,7 @@ class Call(Action):
 
 def as_arguments(returned: Any) -> dict[str, Any]:
     if not isinstance(returned, Mapping):
-        raise TypeError(
-            f"args= gave a {type(returned).__name__}. Return a mapping of the tool's arguments."
-        )
+        raise TypeError(f"args= gave {a_type(returned)}. Return a mapping of the tool's arguments.")
     return dict(returned)
 
 

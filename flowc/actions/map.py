@@ -8,22 +8,22 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from flowc.actions.call import as_arguments, tool_mistakes
 from flowc.actions.subflow import SubFlow
-from flowc.errors import ApprovalDenied, FlowError, ReplayError, TimedOut
+from flowc.errors import ApprovalDenied, FlowError, ReplayError, a_type
 from flowc.ir.graph import Action, FlowGraph, Mistake, Several
 from flowc.ir.mistakes import field_mistake, signature_mistake
 from flowc.kernel.context import Context
-from flowc.kernel.frame import all_of
+from flowc.kernel.frame import KINDS, all_of
 from flowc.kernel.outcome import first_halt
 from flowc.kernel.scope import is_cancellation
 from flowc.kernel.session import Pacer
 from flowc.requests import Paused
 from flowc.state import secrets
 from flowc.state.codec import digest, in_order, plain
-from flowc.state.schema import Schema
+from flowc.state.schema import Schema, invalid
 from flowc.tools.functions import AsyncFunction, arity, as_async, resolved
 from flowc.tools.tool import Tool
 
@@ -96,7 +96,7 @@ class Map(Action):
             else await resolved(self.over(state))
         )
         if isinstance(found, str | bytes | Mapping | BaseModel) or not isinstance(found, Iterable):
-            raise TypeError(f"A Map needs a list of items, and got a {type(found).__name__}.")
+            raise TypeError(f"A Map needs a list of items, and got {a_type(found)}.")
         items = in_order(found) if isinstance(found, Set) else list(found)
         if not isinstance(self.over, str):  # finished items replay by position
             journal, id, mark = (
@@ -121,7 +121,7 @@ class Map(Action):
                 raise
             if isinstance(error, FlowError):
                 return {"index": index, "kind": error.kind, "message": error.message}
-            kind = {TimedOut: "timeout", ApprovalDenied: "denied"}.get(type(error), "node")
+            kind = "denied" if isinstance(error, ApprovalDenied) else KINDS.get(type(error), "node")
             return {"index": index, "kind": kind, "message": secrets.describe(error)}
 
     def collect(self, entries: Sequence[Any], schema: Schema) -> Several:
@@ -180,13 +180,17 @@ class Map(Action):
         """Fails the item, rather than the node, if its result cannot be used."""
         if self.flatten and not isinstance(result, list | tuple):
             raise TypeError(
-                f"With flatten=True each result is a list, and one is a {type(result).__name__}."
+                f"With flatten=True each result is a list, and one is {a_type(result)}."
             )
-        if self.into is not None:
-            return result
-        state = ctx.frame.state
-        for writes in result if self.flatten else [result]:
-            state.schema.check(writes, state.values)
+        state, results = ctx.frame.state, result if self.flatten else [result]
+        if self.into is None:
+            for writes in results:
+                state.schema.check(writes, state.values)
+        elif (field := state.schema.fields[self.into]).takes_plain_items:
+            try:
+                field.validate_parts(list(results))
+            except ValidationError as error:
+                raise invalid(self.into, error) from None
         return result
 
     @cached_property

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, Unpack
 
 from pydantic import Field
@@ -17,7 +17,7 @@ from flowc.ir.mistakes import signature_mistake
 from flowc.kernel.context import Context
 from flowc.kernel.frame import Frame
 from flowc.state.codec import thaw
-from flowc.state.schema import Schema
+from flowc.state.schema import Schema, Values
 from flowc.state.state import State
 from flowc.tools.functions import arity, resolved
 from flowc.tools.tool import Tool, ToolOptions
@@ -45,10 +45,13 @@ class SubFlow(Action):
         return self.flow.validate()
 
     async def run(self, state: Any, ctx: Context) -> Mapping[str, Any] | None:
-        def shared() -> dict[str, Any]:
-            return {name: value for name, value in state if name in self.graph.schema.fields}
-
-        writes = await self._result(ctx, (lambda: self.input(state)) if self.input else shared)  # type: ignore[misc]
+        if self.input is not None:
+            writes = await self._result(ctx, partial(self.input, state))
+        else:
+            parent, child = ctx.frame.state.schema.fields, self.graph.schema.fields
+            shared = {name: getattr(state, name) for name in child if name in parent}
+            valid = {k: shared.pop(k) for k in list(shared) if child[k].takes_as_valid(parent[k])}
+            writes = await self._result(ctx, lambda: shared, valid)
         return writes if self.output else None
 
     async def run_item(self, item: Any, state: Any, ctx: Context) -> Any:
@@ -84,7 +87,9 @@ class SubFlow(Action):
     def children(self) -> Sequence[FlowGraph]:
         return [self.graph]
 
-    async def _result(self, ctx: Context, make_input: Callable[[], Any]) -> Any:
+    async def _result(
+        self, ctx: Context, make_input: Callable[[], Any], valid: Values | None = None
+    ) -> Any:
         session, schema = ctx.frame.session, self.graph.schema
         session.codec.classes.learn(schema.model)
         # The first state is journaled, as `input` and the model's defaults may vary.
@@ -92,7 +97,7 @@ class SubFlow(Action):
         if stored := session.journal.get(id):
             state = State(schema, dict(schema.codec.freeze(session.codec.decode(stored["value"]))))
         else:
-            state = session.clock.first_state(ctx.id, schema, await resolved(make_input()))
+            state = session.clock.first_state(ctx.id, schema, await resolved(make_input()), valid)
             session.journal.put(id, {"value": session.codec.encode(state.values)})
         frame = Frame(session, self.graph, state, None, f"{ctx.id}/", f"{ctx.path}/", ctx.retrying)
         async with ctx.slot.lent() if ctx.slot else nullcontext():

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from flowc.errors import did_you_mean
+from flowc.errors import a_type, did_you_mean
 from flowc.ir.graph import Mistake
 from flowc.tools.functions import arity, is_async, name_of
 
@@ -17,9 +17,11 @@ def signature_mistake(
     """Checks that `fn` can be called in one of the `forms`, given by their number of arguments."""
     fix = f"Give a function of {' or '.join(f'({form})' for form in forms.values())}."
     if not callable(fn):
-        yield Mistake("bad-signature", f"{subject} is a {type(fn).__name__}, not a function.", fix)
+        yield Mistake("bad-signature", f"{subject} is {a_type(fn)}, not a function.", fix)
     elif arity(fn, *forms) is None:
-        takes = ", ".join(inspect.signature(fn).parameters)
+        parameters = inspect.signature(fn).parameters.values()
+        takes = ", ".join(f"{p.name}=" if p.kind is p.KEYWORD_ONLY else p.name for p in parameters)
+        fix += " They are passed by position." if "=" in takes else ""
         yield Mistake("bad-signature", f"{subject}, {name_of(fn)}, takes ({takes}).", fix)
     elif inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
         fix = "Return the result, and stream with ctx.progress()."

@@ -72,7 +72,12 @@ def _flow_mistakes(graph: FlowGraph) -> Iterator[Mistake]:
     for name, info in graph.state.model_fields.items():
         rules = [note for note in info.metadata if isinstance(note, Merge)]
         uncalled = any(note is Merge.keyed or note is Merge.by for note in info.metadata)
-        if uncalled or len(rules) > 1 or _hides_rule(info.annotation):
+        if (
+            uncalled
+            or isinstance(info.default, Merge)
+            or len(rules) > 1
+            or _hides_rule(info.annotation)
+        ):
             message = f"Field {name!r} has a merge rule that would not take effect."
             fix = (
                 "Give one rule, on the whole type, as in Annotated[list[Hit], Merge.keyed('url')]."
@@ -143,6 +148,9 @@ def _node_mistakes(node: Node, graph: FlowGraph) -> Iterator[Mistake]:
     elif isinstance(node.action, Tool):
         fix = f"Wrap it: Call({node.action.name}, args=..., into=...)."
         yield Mistake("bad-signature", f"{subject} is given a tool as its function.", fix)
+    elif hasattr(node.action, "validate") and not callable(node.action):
+        fix = "Wrap it: SubFlow(child, input=..., output=...)."
+        yield Mistake("bad-signature", f"{subject} is given a flow as its function.", fix)
     elif node.action is not None or not node.join:
         yield from signature_mistake(
             f"The action of {node.name!r}", node.action, {1: "state", 2: "state, ctx"}

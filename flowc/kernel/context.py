@@ -16,8 +16,9 @@ from flowc.events import EventType
 from flowc.kernel.scope import Scope
 from flowc.kernel.session import Slot
 from flowc.requests import Answer, Paused, Request
+from flowc.state import secrets
 from flowc.state.codec import digest
-from flowc.state.hints import dump_hint
+from flowc.state.hints import dump_hint, keep_check
 from flowc.tools.functions import as_async
 from flowc.tools.site import Site, ToolCall
 from flowc.tools.tool import Tool
@@ -87,7 +88,7 @@ class Context:
     def call(self, tool: object, /, **args: Any) -> Coroutine[Any, Any, Any]: ...
     def call(self, tool: Any, /, **args: Any) -> Coroutine[Any, Any, Any]:
         """Calls a tool (or the executor's, by name) once, however often the node runs."""
-        return self._counted(self._call, self.frame.session.executor.find(tool), args)
+        return self._prepare(self.frame.session.executor.find(tool), args, None)
 
     @overload
     def once(self, name: str, fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
@@ -119,7 +120,7 @@ class Context:
         self, tool: Tool[..., Any], args: Mapping[str, Any], check: Callable[[Any], T]
     ) -> Coroutine[Any, Any, T]:
         """For actions: `check(result)`. If its error fails the node, a resume calls again."""
-        return self._counted(self._call, tool, args, check)
+        return self._prepare(tool, args, check)
 
     async def branch(self, key: str, work: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         """For actions: runs `work(ctx, *args)` as an item with its own journal, unless finished.
@@ -173,17 +174,22 @@ class Context:
             ) from None
         return self.scope.next_id(f"{safe_key(name)}-{digest(stored)}")
 
-    async def _call(
-        self,
-        tool: Tool[..., Any],
-        args: Mapping[str, Any],
-        check: Callable[[Any], Any] | None = None,
-    ) -> Any:
-        session = self.frame.session
-        session.codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
-        call = ToolCall(self._id(tool.name, args), session.run_id, tool, dict(args), ctx=self)
-        work = partial(session.executor.execute, call, _InRun(self))
-        marks = {"model": True} if tool.kind == "model" else {}
+    def _prepare(
+        self, tool: Tool[..., Any], args: Mapping[str, Any], check: Callable[[Any], Any] | None
+    ) -> Coroutine[Any, Any, Any]:
+        """The id is given now, in the order of the code, and not when the call's task starts."""
+        codec = self.frame.session.codec
+        codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
+        id = self._id(tool.name, args)
+        if tool.kind != "model":
+            self.scope.tell_apart(id, lambda: (tool.identity, digest(codec.encode(args))))
+        return self._counted(
+            self._call, ToolCall(id, self.run_id, tool, dict(args), ctx=self), check
+        )
+
+    async def _call(self, call: ToolCall, check: Callable[[Any], Any] | None) -> Any:
+        work = partial(self.frame.session.executor.execute, call, _InRun(self))
+        marks = {"model": True} if call.tool.kind == "model" else {}
         result = await self.scope.call(call.id, work, **marks)
         try:
             return check(result) if check else result
@@ -218,6 +224,7 @@ class Context:
                 schema = adapter.json_schema()
             request = Request(id, "input", self.node, payload, None, question, self.path, schema)
             session.note_request(request, dump_hint(hint, session.codec))
+            keep_check(self.run_id, id, adapter)
             raise Paused([id])
 
         return await self.scope.call(id, answered)
@@ -262,6 +269,7 @@ class _InRun(Site):
             for name, value in call.args.items()
             if name in given or _storable(value, session)
         }
+        shown = secrets.redact_within(shown)
         request = Request(call.id, "tool", self.ctx.node, shown, tool.name, path=self.ctx.path)
         hints = {name: dump_hint(hint, session.codec) for name, hint in tool.parameters.items()}
         session.note_request(request, {"parameters": hints, "open": tool.takes_any})

@@ -20,10 +20,12 @@ from flowc.errors import (
 )
 from flowc.events import EventType
 from flowc.ir.graph import FlowGraph, Node, Several
+from flowc.kernel.advice import advice
 from flowc.kernel.context import Context
 from flowc.kernel.gates import pass_gates
 from flowc.kernel.outcome import Outcome, first_halt
 from flowc.kernel.position import Position, ready_among
+from flowc.kernel.raised import chain
 from flowc.kernel.scope import is_cancellation
 from flowc.kernel.session import Pacer, Session, Slot
 from flowc.requests import Paused
@@ -34,9 +36,10 @@ from flowc.state.schema import Update
 from flowc.state.state import Changes, State
 from flowc.tools.functions import resolved
 from flowc.tools.retry import with_retries
+from flowc.tools.tool import in_node
 
 T = TypeVar("T")
-_KINDS: dict[type, ErrorKind] = {
+KINDS: dict[type, ErrorKind] = {
     TimedOut: "timeout",
     InvalidUpdate: "invalid_update",
     MergeConflict: "merge_conflict",
@@ -117,6 +120,7 @@ class Frame:
             await session.clock.stagger(self.visit_id(name))
         slot = Slot(session.slots) if session.slots else None
         outcome = Outcome(node, targets=node.to)
+        outside = in_node.set(True)
         try:
             if slot:
                 await slot.acquire()
@@ -138,12 +142,13 @@ class Frame:
                 raise
             outcome.halt = error if isinstance(error, ApprovalDenied) else self.failure(name, error)
         finally:
+            in_node.reset(outside)
             if slot:
                 slot.release()
+        if session.listeners:  # first, as no event comes again for what the journal holds
+            self._report(outcome)
         if not alone or self.prefix or outcome.halt:
             self._keep(outcome)
-        if session.listeners:
-            self._report(outcome)
         return outcome
 
     def recall(self, name: str) -> Outcome | None:
@@ -201,8 +206,11 @@ class Frame:
             )
             failure.__cause__ = error.__cause__
             return failure
-        known = _KINDS.get(type(error))
+        for link in chain(error):
+            secrets.scrub(link)
+        known = KINDS.get(type(error))
         message = secrets.redact(str(error)) if known else secrets.describe(error)
+        message += advice(error, self.graph.schema)
         if notes := getattr(error, "__notes__", None):
             message += f" ({secrets.redact('; '.join(notes))})"
         failure = FlowError(kind or known or "node", name, message, self.path + name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from flowc.errors import Unstorable
@@ -12,15 +13,21 @@ from flowc.state.codec import Codec, Json
 
 
 def dump_error(error: Exception, codec: Codec) -> Json:
-    """Its classes, arguments and attributes. Attributes that cannot be stored are left out."""
+    """Its classes, arguments and attributes.
+
+    Of an attribute that cannot be stored, such as an HTTP response, only the numbers are kept.
+    """
     lineage = [cls for cls in type(error).__mro__ if issubclass(cls, Exception)]
     for cls in lineage:
         codec.classes.learn(cls)
     args = error.__reduce__()[1] if isinstance(error, OSError) and error.errno else error.args
-    attributes = {}
+    attributes, numbers = {}, {}
     for name, value in vars(error).items():
-        with suppress(Unstorable):
+        try:
             attributes[name] = codec.encode(value)
+        except Unstorable:
+            held = getattr(value, "__dict__", {}).items()
+            numbers[name] = {k: v for k, v in held if type(v) in (int, bool) and k[0] != "_"}
     try:
         stored_args = codec.encode(list(args or filter(None, [str(error)])))
     except Unstorable:
@@ -30,6 +37,7 @@ def dump_error(error: Exception, codec: Codec) -> Json:
         "classes": [codec.classes.name(cls) for cls in lineage],
         "args": stored_args,
         "attributes": attributes,
+        "numbers": codec.encode(numbers),
         "message": codec.encode(str(error)),
     }
 
@@ -48,8 +56,8 @@ def load_error(stored: Json, codec: Codec) -> Exception:
                 if (cls.__name__, str(error := _rebuilt(cls, stored, codec))) == (name, message):
                     return error
             return _rebuilt(disguised(cls), stored, codec)
-    error = disguised(Exception)(message)
-    return error
+    stand_in: Exception = disguised(Exception)(message)
+    return stand_in
 
 
 def _rebuilt(cls: type, stored: Json, codec: Codec) -> Exception:
@@ -59,6 +67,8 @@ def _rebuilt(cls: type, stored: Json, codec: Codec) -> Exception:
     error: Exception = builtin.__new__(cls, *args)
     builtin.__init__(error, *args)
     vars(error).update({key: codec.decode(value) for key, value in stored["attributes"].items()})
+    for key, held in codec.decode(stored["numbers"]).items():
+        vars(error)[key] = SimpleNamespace(**held)
     return error
 
 

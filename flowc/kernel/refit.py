@@ -10,7 +10,7 @@ from flowc.ir.shape import Shape, differences
 from flowc.kernel.outcome import Outcome
 from flowc.kernel.progress import Progress, Record
 from flowc.state.codec import thaw
-from flowc.state.schema import Values
+from flowc.state.schema import Values, invalid
 from flowc.state.state import State
 
 
@@ -23,15 +23,18 @@ def changed_flow(run_id: str, before: Shape, now: Shape, force: str) -> ResumeEr
 
 
 def stored_values(graph: FlowGraph, past: Progress, shape: Shape, names: Iterable[str]) -> Values:
-    """Those of the fields that were stored. One whose type has changed is left to validate."""
-    schema = graph.schema
-    return {
-        name: schema.codec.decode(
-            past.values[name], loose=shape.get(f"field {name!r}") != schema.outline[name]
-        )
-        for name in names
-        if name in past.values
-    }
+    """Those of the fields that were stored. Raises `InputError` if one's new type refuses it."""
+    schema, values = graph.schema, Values()
+    for name in filter(past.values.__contains__, names):
+        changed = shape.get(f"field {name!r}") != schema.outline[name]
+        values[name] = value = schema.codec.decode(past.values[name], loose=changed)
+        if changed:
+            try:
+                values[name] = schema.whole(schema.fields[name], value, values)
+            except ValueError as error:
+                cause = invalid(name, error)
+                raise InputError(f"A stored value does not fit its new type: {cause}") from None
+    return values
 
 
 def refit(graph: FlowGraph, past: Progress, shape: Shape) -> list[Record]:
@@ -42,7 +45,7 @@ def refit(graph: FlowGraph, past: Progress, shape: Shape) -> list[Record]:
         )
     try:
         values = stored_values(graph, past, shape, graph.schema.fields)
-        state = State.begin(graph.schema, values)
+        state = State.begin(graph.schema, None, values)
     except (InputError, Unstorable) as error:
         cause = str(error).removeprefix("Invalid input: ")
         raise ResumeError(

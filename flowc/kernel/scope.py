@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
-from flowc.errors import ReplayError, Unstorable
+from flowc.errors import ApprovalDenied, ReplayError, Unstorable, UsageError
 from flowc.kernel.raised import chain, dump_error, load_error
 from flowc.kernel.session import Session
 from flowc.requests import Paused
@@ -19,6 +19,8 @@ T = TypeVar("T")
 #: How long a pausing node waits for its other tasks to make a new call, or to repeat an old one.
 BRANCH_GRACE, REPLAY_GRACE = 1.0, 5.0
 _POLL = 0.002
+#: Turns of the event loop that let a branch's failure reach the node ahead of a pause.
+_TURNS = 12
 
 
 def is_cancellation(error: BaseException) -> bool:
@@ -29,7 +31,7 @@ def is_cancellation(error: BaseException) -> bool:
 
 class Scope:
     __slots__ = (
-        "_closed", "_errors", "_occurrences", "_owner", "_parked", "_running", "_started",
+        "_callers", "_closed", "_errors", "_occurrences", "_owner", "_parked", "_running", "_started",
         "_tasks", "_unclaimed", "_unwinding", "_waiting", "id", "session", "unawaited",
     )  # fmt: skip
 
@@ -43,6 +45,7 @@ class Scope:
         self._owner = asyncio.current_task()
         self._tasks: set[Any] = set()  # other tasks that have made calls
         self._occurrences: dict[str, int] = {}
+        self._callers: dict[str, tuple[Any, Callable[[], object]]] = {}
         self._errors: dict[str, tuple[Exception, int]] = {}  # with how many calls had started
         self._waiting: dict[int, list[str]] = {}  # request ids, by their call's place in line
         self._parked: set[Any] = set()  # tasks whose call waits for a reply
@@ -53,6 +56,20 @@ class Scope:
         """The id for one more call with this callee and these arguments."""
         occurrence = self._occurrences[stem] = self._occurrences.get(stem, 0) + 1
         return self.claim(f"{stem}-{occurrence}")
+
+    def tell_apart(self, id: str, identity: Callable[[], object]) -> None:
+        """Refuses different calls with one key from parallel branches: timing would match them."""
+        try:
+            task = asyncio.current_task()
+        except RuntimeError:  # a sync function is making the call, to return it
+            task = self._owner
+        first_task, first = self._callers.setdefault(id.rpartition("-")[0], (task, identity))
+        if first_task is not task and first() != identity():
+            raise UsageError(
+                f"Parallel branches make calls of {callee(id)!r} that a replay could not tell "
+                "apart: they differ only in their function or in a secret. Give each tool its "
+                "own name=, or pass an argument that differs."
+            )
 
     def claim(self, key: str) -> str:
         self._unclaimed.discard(key)
@@ -117,7 +134,7 @@ class Scope:
         if failure is not None:
             self._forget_escaped(failure)
             self._check_awaited(failure)
-            raise failure
+            raise _denial_in(failure) or failure
         if self._unclaimed:
             raise _not_replayed(self._unclaimed)
         if self._waiting:
@@ -134,6 +151,8 @@ class Scope:
         if self._tasks or self.unawaited:
             await asyncio.sleep(0)
             await self._settle(self._has_busy_branch, BRANCH_GRACE)
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
         self._unwinding = True
         raise Paused(self._waiting[place])
 
@@ -167,6 +186,13 @@ class Scope:
             raise TypeError(
                 "A ctx.call, ctx.ask or ctx.once never ran. Put `await` before it."
             ) from failure
+
+
+def _denial_in(error: BaseException) -> BaseException | None:
+    """The first denial in a TaskGroup's errors, if they are all denials."""
+    if not isinstance(error, BaseExceptionGroup) or error.split(ApprovalDenied)[1]:
+        return None
+    return _denial_in(error.exceptions[0]) or error.exceptions[0]
 
 
 def callee(key: str) -> str:

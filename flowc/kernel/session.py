@@ -14,6 +14,7 @@ from flowc.kernel.journal import Journal
 from flowc.kernel.progress import Progress, Record, Scopes, Sink
 from flowc.kernel.spread import Spread
 from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
+from flowc.state import secrets
 from flowc.state.codec import Codec, Json
 from flowc.tools.executor import Executor
 from flowc.tools.ledger import Ledger, LedgerEntry
@@ -35,6 +36,7 @@ class Options:
     listeners: Sequence[Listener] = ()
 
     def __post_init__(self) -> None:
+        secrets.remember_within(self.deps)
         for name, value in (("concurrency", self.concurrency), ("max_steps", self.max_steps)):
             least = 1 if name == "concurrency" else 0
             if (value is not None or not least) and (type(value) is not int or value < least):

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from flowc.errors import ResumeError, StoreError, ThreadBusy, UnknownRun, UsageError
+from flowc.errors import ResumeError, StoreError, ThreadBusy, UnknownRun, UsageError, a_type
 from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Progress, Record
@@ -78,7 +78,7 @@ class Registry:
         """Claims a run that may be resumed."""
         run_id = which.run_id if isinstance(which, FlowCheckpoint) else which
         if not isinstance(run_id, str):
-            raise ResumeError(f"Give a run's id or its checkpoint, not a {type(which).__name__}.")
+            raise ResumeError(f"Give result.run_id or result.checkpoint, not {a_type(which)}.")
         release = self.store.claim(run_id, _CLAIM_WAIT)
         if release is None:
             raise ResumeError(f"Run {run_id!r} is already running or being resumed. Wait for it.")

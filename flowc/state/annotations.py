@@ -7,7 +7,7 @@ from collections import abc
 from collections.abc import Iterator
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
@@ -47,9 +47,10 @@ def members(cls: type) -> dict[str, Any]:
     if not (dataclasses.is_dataclass(cls) or is_typeddict(cls) or is_record(cls)):
         return {}
     try:
-        return get_type_hints(cls)
+        hints = get_type_hints(cls)
     except NameError:  # it names a class that is local to a function
         return dict.fromkeys(cls.__annotations__, Any)
+    return {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
 
 
 def classes_in(annotation: Any, seen: dict[int, Any] | None = None) -> Iterator[type]:
@@ -74,10 +75,10 @@ def may_be_stored(cls: type) -> bool:
     return (
         cls in _OPEN
         or cls in _CONTAINERS
-        or any(issubclass(scalar, cls) for scalar in SCALARS)
+        or is_typeddict(cls)
+        or any(cls in scalar.__mro__ for scalar in SCALARS)
         or issubclass(cls, Enum)
         or is_record(cls)
-        or is_typeddict(cls)
         or cls.__module__.partition(".")[0] in ("pydantic", "ipaddress")
     )
 

@@ -18,7 +18,7 @@ from typing import Any
 from pydantic import RootModel
 from pydantic_core import to_jsonable_python
 
-from flowc.errors import Unstorable
+from flowc.errors import Unstorable, a_type
 from flowc.state import records, secrets
 from flowc.state.classes import Classes
 from flowc.state.frozen import (
@@ -72,7 +72,7 @@ class Codec:
         if cls is dict:
             copy = frozen_dict(value)
             for key, item in value.items():
-                if type(key) is not str:
+                if type(key) not in _ATOMS:
                     freeze(key, depth)
                 if type(item) not in _FROZEN:
                     dict.__setitem__(copy, key, freeze(item, depth))
@@ -177,11 +177,11 @@ def _unwrap(value: Any) -> tuple[str, Any]:
             return "secret", value.get_secret_value()
         case "text":
             return "text", str(value)
-    name = type(value).__qualname__
+    kind = f"A{a_type(value)[1:]}"
     if hasattr(value, "__await__"):
-        raise Unstorable(f"A {name} cannot be stored. Is an `await` missing?")
+        raise Unstorable(f"{kind} cannot be stored. Is an `await` missing?")
     raise Unstorable(
-        f"A {name} cannot be stored. Use plain data, a pydantic model or a dataclass "
+        f"{kind} cannot be stored. Use plain data, a pydantic model or a dataclass "
         "(frozen, if it has slots); pass clients and connections as `deps`."
     )
 

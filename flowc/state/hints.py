@@ -10,11 +10,25 @@ from contextlib import suppress
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BeforeValidator, PlainValidator, WrapValidator
+from pydantic import BeforeValidator, PlainValidator, TypeAdapter, WrapValidator
 
 from flowc.errors import Unstorable
 from flowc.state.annotations import bare
 from flowc.state.codec import Codec, Json
+
+#: The whole checks of this process's latest questions, by run and request.
+_checks: dict[tuple[str, str], TypeAdapter[Any]] = {}
+_MOST_CHECKS = 1024
+
+
+def keep_check(run_id: str, id: str, adapter: TypeAdapter[Any]) -> None:
+    _checks[run_id, id] = adapter
+    if len(_checks) > _MOST_CHECKS:
+        _checks.pop(next(iter(_checks)), None)
+
+
+def kept_check(run_id: str, id: str) -> TypeAdapter[Any] | None:
+    return _checks.get((run_id, id))
 
 
 def dump_hint(hint: Any, codec: Codec, depth: int = 0) -> Json:

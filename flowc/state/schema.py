@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import SchemaValidator, core_schema
 
-from flowc.errors import InvalidUpdate, Unstorable, did_you_mean, explain
+from flowc.errors import InvalidUpdate, Unstorable, a_type, did_you_mean, explain
 from flowc.state import records
 from flowc.state.annotations import alternatives, outline
-from flowc.state.codec import Codec
+from flowc.state.codec import Codec, thaw
 from flowc.state.frozen import FrozenFields, frozen_dict
 from flowc.state.merge import Merge, Reset
+from flowc.state.validators import Validators
 
 Values = dict[str, Any]
 #: One node's checked writes: frozen values or `Reset`s, and lists for rules that accumulate.
@@ -44,13 +45,21 @@ class Field:
         self.annotation = info.annotation
         self._config = model.model_config
         validators = model.__pydantic_decorators__.field_validators.values()
+        self._declared = (info.annotation, info.metadata, info.discriminator)
+        self._has_validators = any({name, "*"} & set(v.info.fields) for v in validators)
+        self._model = model
         #: Whether the model asks more of the field than its type.
         self.constrained = bool(
             info.frozen
             or info.discriminator
             or any(not isinstance(item, Merge) for item in info.metadata)
-            or any({name, "*"} & set(validator.info.fields) for validator in validators)
+            or self._has_validators
         )
+
+    def takes_as_valid(self, other: Field) -> bool:
+        """Whether a value of another model's field has passed all the checks of this one."""
+        same_checks = not self._has_validators and self._config == other._config
+        return self._model is other._model or (same_checks and self._declared == other._declared)
 
     @cached_property
     def element(self) -> Any:
@@ -59,6 +68,11 @@ class Field:
         if len(kinds) != 1 or (get_origin(kinds[0]) or kinds[0]) is not list:
             return None
         return next(iter(get_args(kinds[0])), Any)
+
+    @cached_property
+    def takes_plain_items(self) -> bool:
+        """Whether `validate_parts` alone says if an item can be written to this list."""
+        return self.element not in (None, Any) and self.kind != "by" and not self.constrained
 
     @cached_property
     def validate_type(self) -> Callable[[Any], Any]:
@@ -81,7 +95,12 @@ class Schema:
         }
         self.codec = Codec()
         self.codec.classes.learn(model)
-        self.has_model_validators = bool(model.__pydantic_decorators__.model_validators)
+        self._validators = Validators(model)
+        self._constrained = any(field.constrained for field in self.fields.values())
+        self._has_model_validators = bool(model.__pydantic_decorators__.model_validators)
+        self.spans_fields = self._has_model_validators or bool(
+            self._constrained and self._validators.looking_around
+        )
         self._has_private = bool(model.__pydantic_post_init__)
         self._all_set = set(self.fields)
         self._extra = frozen_dict({}) if model.model_config.get("extra") == "allow" else None
@@ -111,13 +130,8 @@ class Schema:
         records.set_given(state, self._all_set if frozen else set(values))
         records.set_extra(state, self._extra)
         records.set_private(state, None)
-        if self._has_private:
-            # Private attributes are derived afresh, on a copy that may be written to.
-            private = self.model.model_construct(**values).__pydantic_private__
-            records.set_private(
-                state,
-                private and (frozen_dict if frozen else dict)(private),
-            )
+        if self._has_private and (private := self._private(values)) is not None:
+            records.set_private(state, frozen_dict(private) if frozen else private)
         return state
 
     def check(self, writes: Any, values: Values) -> Update:
@@ -127,81 +141,72 @@ class Schema:
                 return {}
             raise _not_a_mapping(writes)
         update: Update = {}
-        for name, value in writes.items():
-            field = self.fields.get(name)
+        # A field's validators may look at the fields before it, so those go first.
+        for name in self._in_field_order(writes) if self._constrained else writes:
+            field, value = self.fields.get(name), writes[name]
             if field is None:
                 fix = did_you_mean(name, self.fields)
                 raise InvalidUpdate(f"{self.model.__name__} has no field {name!r}. {fix}")
+            beside = values | _set_by(update, self) if field.constrained else values
             try:
                 if type(value) is Reset:
-                    update[name] = Reset(
-                        self.whole(field, value.value, values | _set_by(update, self))
-                    )
+                    update[name] = Reset(self.whole(field, value.value, beside))
                 elif field.kind == "replace" or field.kind == "last":
-                    beside = values | _set_by(update, self) if field.constrained else values
                     update[name] = self.whole(field, value, beside)
                 elif field.kind == "by":
                     update[name] = self.codec.freeze(value)
                 else:
-                    parts = field.validate_parts(value if isinstance(value, list) else [value])
-                    update[name] = self.codec.freeze(parts)
-                    if field.kind == "keyed":
-                        _check_keys(field, update[name])
+                    update[name] = self._parts(field, value, beside)
             except InvalidUpdate:
                 raise
             except Exception as error:
                 raise invalid(name, error) from None
         return update
 
-    def whole(self, field: Field, value: Any, values: Values) -> Any:
+    def whole(self, field: Field, value: Any, values: Values, *, merged: bool = False) -> Any:
         """A field's entire value, validated beside the other `values`, and frozen."""
         if not field.constrained:
             return self.codec.freeze(field.validate_type(value))
-        assigned: Any = self._assigner.validate_assignment(dict(values), field.name, value)
-        return self.codec.freeze(assigned[0][field.name])
+        return self.codec.freeze(self._validators.field(field.name, value, values, merged=merged))
 
-    def run_model_validators(self, values: Values) -> Values:
-        """The fields that the model's own validators change. Raises what they raise."""
-        checked = self._model_validator.validate_python(dict(values)).__dict__
+    def check_together(self, values: Values, changed: Collection[str]) -> Values:
+        """Holds a merged state to the rules that span fields, and returns what they correct."""
+        for name in self._validators.looking_around:
+            if name not in changed or len(changed) > 1:
+                self._validators.recheck(name, values)
+        if not self._has_model_validators:
+            return {}
+        checked = self._validators.model(values).__dict__
         return {
             name: self.codec.freeze(field.validate_type(checked[name]))
             for name, field in self.fields.items()
-            if checked.get(name, values[name]) is not values[name]
+            if checked[name] is not values[name] and checked[name] != values[name]
         }
 
-    @cached_property
-    def _layers(self) -> tuple[list[Any], list[Any]]:
-        """The model's core schema from the outside in, down to its fields, and its definitions."""
-        schema: Any = self.model.__pydantic_core_schema__
-        layers, definitions = [], schema.get("definitions", [])
-        while schema["type"] != "model-fields":
-            if schema["type"] == "definition-ref":
-                schema = next(d for d in definitions if d["ref"] == schema["schema_ref"])
-                continue
-            if schema["type"] != "definitions":
-                layers.append(schema)
-            schema = schema["schema"]
-        return [*layers, schema], definitions
+    def _parts(self, field: Field, write: Any, values: Values) -> Any:
+        parts = write if isinstance(write, list) else [write]
+        try:
+            parts = field.validate_parts(parts)
+        except ValidationError:
+            if not field.constrained or field.kind == "sum":
+                raise
+            parts = self.whole(field, parts, values)  # a before-validator may put them right
+        parts = self.codec.freeze(parts)
+        if field.kind == "keyed":
+            _check_keys(field, parts)
+        return parts
 
-    @cached_property
-    def _assigner(self) -> SchemaValidator:
-        """Runs one field's constraints and validators, and none of the model's."""
-        layers, definitions = self._layers
-        config = next(layer.get("config") for layer in layers if layer["type"] == "model")
-        return SchemaValidator(core_schema.definitions_schema(layers[-1], definitions), config)
+    def _in_field_order(self, writes: Mapping[str, Any]) -> list[str]:
+        return [*(writes.keys() - self.fields), *(name for name in self.fields if name in writes)]
 
-    @cached_property
-    def _model_validator(self) -> SchemaValidator:
-        """Runs the model's validators, and none of the fields'."""
-        schema: Any = core_schema.any_schema()
-        for layer in reversed(self._layers[0][:-1]):
-            if layer["type"] == "model":
-                schema = core_schema.no_info_after_validator_function(
-                    lambda values: self.instance(values, frozen=False), schema
-                )
-            else:
-                schema = {"type": layer["type"], "function": layer["function"], "schema": schema}
-        return SchemaValidator(schema)
+    def _private(self, values: Values) -> dict[str, Any] | None:
+        """Private attributes are not stored, but derived from the fields as the model does it."""
+        with suppress(ValueError):  # a route may see a state that siblings have yet to complete
+            if self.model.__pydantic_custom_init__:
+                return self.model(**thaw(values)).__pydantic_private__
+            private: dict[str, Any] | None = self._validators.model(values).__pydantic_private__
+            return private
+        return self.model.model_construct(**thaw(values)).__pydantic_private__
 
 
 def invalid(name: str, error: Exception) -> InvalidUpdate:
@@ -238,6 +243,6 @@ def _not_a_mapping(writes: Any) -> InvalidUpdate:
         getattr(writes, "close", lambda: None)()
         return InvalidUpdate("The node returned an awaitable. Is an `await` missing?")
     return InvalidUpdate(
-        f"The node returned a {type(writes).__name__}. "
+        f"The node returned {a_type(writes)}. "
         "Return a mapping of the fields to write, such as {'field': value}, or None."
     )

@@ -8,8 +8,16 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from flowc.errors import InputError, InvalidUpdate, MergeConflict, did_you_mean, explain
-from flowc.state.codec import Json, thaw
+from flowc.errors import (
+    InputError,
+    InvalidUpdate,
+    MergeConflict,
+    Unstorable,
+    a_type,
+    did_you_mean,
+    explain,
+)
+from flowc.state.codec import Json
 from flowc.state.frozen import frozen_list
 from flowc.state.merge import Reset
 from flowc.state.schema import Field, Schema, Update, Values, invalid
@@ -56,36 +64,39 @@ class State:
     def begin(cls, schema: Schema, input: Any, remembered: Values | None = None) -> State:
         """A run's first state. Input sets fields, or merges onto those in `remembered`."""
         given = _given(schema, input)
-        onto = (
-            {
-                name: given.pop(key)
-                for key in list(given)
-                if (name := schema.input_names[key]) in remembered
-            }
-            if remembered
-            else None
-        )
+        kept = cls._carried_on(schema, remembered, given) if remembered else {}
+        for name, value in kept.items():
+            if schema.spans_fields or schema.model.model_fields[name].is_required():
+                given[name] = value
         try:
-            if isinstance(input, schema.model) and not remembered:
+            if isinstance(input, schema.model) and not kept:
                 model = input
             else:
-                given = given | thaw(remembered) if remembered else given
                 model = schema.model.__pydantic_validator__.validate_python(given, by_name=True)
         except ValidationError as error:
             raise InputError(f"Invalid input: {explain(error)}") from None
-        values, held, freeze = {}, model.__dict__, schema.codec.freeze
+        # What is remembered stays as it is, even if a validator would change it once more.
+        values, held, freeze = {}, model.__dict__ | kept, schema.codec.freeze
+        for name in schema.fields:
+            try:
+                values[name] = freeze(held[name])
+            except Unstorable as error:
+                raise InputError(f"Invalid input: {name}: {error}") from None
+        return cls(schema, values)
+
+    @classmethod
+    def _carried_on(cls, schema: Schema, remembered: Values, given: dict[str, Any]) -> Values:
+        """The remembered fields with their input merged on, which is taken out of `given`."""
+        past, names = cls(schema, dict(schema.codec.freeze(remembered))), schema.input_names
+        onto = {names[key]: given.pop(key) for key in list(given) if names[key] in remembered}
+        changes: Changes = {}
         try:
-            for name in schema.fields:
-                try:
-                    values[name] = freeze(held[name])
-                except TypeError as error:
-                    raise invalid(name, error) from None
-            state = cls(schema, values)
-            if onto:
-                state.merge([("input", schema.check(onto, values))])
+            updates = [("input", schema.check(onto, past.values))]
+            for field in past._combine(updates, changes):
+                past._check(field, changes, updates, True)
         except InvalidUpdate as error:
             raise InputError(f"Invalid input: {error}") from None
-        return state
+        return past.values
 
     @classmethod
     def decode(cls, schema: Schema, stored: Mapping[str, Json]) -> State:
@@ -101,7 +112,10 @@ class State:
         return self._view
 
     def fork(self) -> State:
-        return State(self.schema, dict(self.values))
+        fork = State(self.schema, dict(self.values))
+        for name, positions in self._positions.items():
+            fork._positions[name] = dict(positions)
+        return fork
 
     def merge(self, updates: Updates, *, enforce: bool = True) -> Changes:
         """Merges checked updates in order, all or none. Raises `InvalidUpdate`.
@@ -113,7 +127,7 @@ class State:
         try:
             for field in self._combine(updates, changes):
                 self._check(field, changes, updates, enforce)
-            if self.schema.has_model_validators and changes:
+            if self.schema.spans_fields and changes:
                 self._check(None, changes, updates, enforce)
         except BaseException:
             self.undo(changes)
@@ -195,8 +209,8 @@ class State:
     def _accumulate(self, field: Field, write: Any, changes: Changes) -> None:
         name, values = field.name, self.values
         if field.kind == "by":
-            merged = field.rule.argument(values[name], write)
-            self._set(name, self.schema.codec.freeze(merged), changes)
+            # It is validated and frozen after the field's last write.
+            self._set(name, field.rule.argument(values[name], write), changes)
             return
         if field.kind == "sum":
             changes.setdefault(name, values[name])
@@ -230,9 +244,10 @@ class State:
         name = field.name if field else ""
         try:
             if field is None:
-                corrected = self.schema.run_model_validators(self.values)
+                corrected = self.schema.check_together(self.values, changes)
             else:
-                corrected = {name: self.schema.whole(field, self.values[name], self.values)}
+                merged, value = field.kind != "by", self.values[name]
+                corrected = {name: self.schema.whole(field, value, self.values, merged=merged)}
         except Exception as error:
             if not enforce:
                 return
@@ -264,12 +279,13 @@ def apply_delta(stored: dict[str, Json], delta: Mapping[str, Json]) -> None:
 
 def _given(schema: Schema, input: Any) -> dict[str, Any]:
     if isinstance(input, BaseModel):
-        input = {name: value for name, value in input if name in input.model_fields_set}
+        fields, given = type(input).model_fields, input.model_fields_set
+        input = {k: v for k, v in input if k in given or (k in fields and v != fields[k].default)}
     elif input is None:
         input = {}
     elif type(input) is not dict and not isinstance(input, Mapping):
         raise InputError(
-            f"The input is a {type(input).__name__}. "
+            f"The input is {a_type(input)}. "
             f"Give a mapping of {schema.model.__name__}'s fields, such as {{'field': value}}."
         )
     for key in input:

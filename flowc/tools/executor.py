@@ -120,7 +120,7 @@ class Executor(Batches):
                 if secrets.is_secret(type(value)):
                     secrets.remember(value)
             if site.listeners:
-                site.notify("tool.started", call, data=dict(call.args))
+                site.notify("tool.started", call, data=secrets.redact_within(dict(call.args)))
             raw = await self._hooked_answer(call) if self.before_tool else _MISSING
             cache = key = None
             if raw is _MISSING:
@@ -152,7 +152,7 @@ class Executor(Batches):
         if cache is not None and outcome == "ok":
             cache[key] = raw
         if site.listeners:
-            site.notify("tool.finished", call, data=result)
+            site.notify("tool.finished", call, data=secrets.redact_within(result))
         return result
 
     def _attempt(self, call: ToolCall, site: Site, attempt: int) -> Awaitable[Any]:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from flowc.errors import TimedOut
@@ -75,15 +78,53 @@ async def with_retries(work: Callable[[int], Awaitable[T]], policy: Policy, cloc
         attempt += 1
 
 
+@dataclass(slots=True)
+class _Deadline:
+    timeout: asyncio.Timeout
+    holds: int = 0
+    left: float = 0.0
+
+
+_deadlines: ContextVar[tuple[_Deadline, ...]] = ContextVar("deadlines", default=())
+
+
+@contextmanager
+def timeouts_held() -> Iterator[None]:
+    """Stops the clock of every timeout around this code, which waits for a person."""
+    now, deadlines = asyncio.get_running_loop().time, _deadlines.get()
+    for deadline in deadlines:
+        deadline.holds += 1
+        if when := deadline.timeout.when():
+            deadline.left = when - now()
+            with suppress(RuntimeError):  # it has already expired, or ended
+                deadline.timeout.reschedule(None)
+    try:
+        yield
+    finally:
+        for deadline in deadlines:
+            deadline.holds -= 1
+            if not deadline.holds:
+                with suppress(RuntimeError):
+                    deadline.timeout.reschedule(now() + deadline.left)
+
+
+def innermost_timeout() -> asyncio.Timeout:
+    """The timeout that is nearest around this code, for a replay to watch or to bring forward."""
+    return _deadlines.get()[-1].timeout
+
+
 async def _timed(work: Awaitable[T], policy: Policy, threads: list[Future[Any]]) -> T:
     outer, token = abandoned.get([]), abandoned.set(threads)
+    deadline = asyncio.timeout(policy.timeout)
+    enclosing = _deadlines.set((*_deadlines.get(), _Deadline(deadline)))
     try:
-        async with asyncio.timeout(policy.timeout) as deadline:
+        async with deadline:
             return await work
     except TimeoutError:
         if not deadline.expired():
             raise
         raise TimedOut(f"{policy.name!r} did not finish in {policy.timeout:g} s.") from None
     finally:
+        _deadlines.reset(enclosing)
         abandoned.reset(token)
         outer.extend(threads)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowc.errors import ApprovalDenied, ApprovalPending
+from flowc.errors import ApprovalDenied, ApprovalPending, a_type
 from flowc.events import Event, EventType, Listener, publish
 from flowc.requests import Approve, Deny, Request
 from flowc.tools.clock import Clock
 from flowc.tools.functions import as_async
 from flowc.tools.ledger import Ledger
+from flowc.tools.retry import timeouts_held
 from flowc.tools.tool import Tool
 
 
@@ -57,12 +58,13 @@ async def ask_port(port: Any, request: Request) -> Approve | Deny | None:
     if port is None:
         return None
     try:
-        decision = await as_async(port)(request)
+        with timeouts_held():
+            decision = await as_async(port)(request)
     except ApprovalPending:
         return None
     if not isinstance(decision, Approve | Deny):
         raise TypeError(
-            f"The approval port returned a {type(decision).__name__}. "
+            f"The approval port returned {a_type(decision)}. "
             "Return Approve() or Deny(), or raise ApprovalPending."
         )
     return decision

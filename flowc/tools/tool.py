@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from contextvars import ContextVar
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, partial
+from types import MethodType
 from typing import (
     Annotated,
     Any,
@@ -31,6 +33,8 @@ from flowc.tools.retry import DEFAULT_BACKOFF, policy_mistake
 P = ParamSpec("P")
 R = TypeVar("R")
 _Parameter = inspect.Parameter
+#: True while a node runs.
+in_node = ContextVar("in_node", default=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +91,26 @@ class Tool(Generic[P, R]):
             raise UsageError(f"Tool {self.name!r}: {mistake}")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if in_node.get() and (self.confirm or self.once_per_run or self.max_calls is not None):
+            raise UsageError(
+                f"Calling tool {self.name!r} directly would skip its approval or its limit. Use "
+                f"`await ctx.call({self.name}, ...)`, or `{self.name}.fn(...)` for the bare function."
+            )
         return self.fn(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
+        """A tool in a class is bound to each instance, as a method is."""
+        if instance is None or next(iter(self._signature), None) != "self":
+            return self
+        bound = replace(self, fn=MethodType(self.fn, instance))
+        held: dict[str, Tool[..., R]] = getattr(instance, "__dict__", {})
+        return held.setdefault(name_of(self.fn), bound)
+
+    @property
+    def identity(self) -> object:
+        """Equal for tools that call the same thing."""
+        fn = self.fn
+        return (fn.func, fn.args, fn.keywords) if isinstance(fn, partial) else fn
 
     @cached_property
     def run(self) -> AsyncFunction:
@@ -158,13 +181,14 @@ class Tool(Generic[P, R]):
         wanted = inspect.signature(self.confirm).parameters
         if any(p.kind is _Parameter.VAR_KEYWORD for p in wanted.values()):
             return self.confirm(**args)
-        if wanted.keys() <= args.keys():
-            return self.confirm(**{name: args[name] for name in wanted})
-        return self.confirm(args)
+        if all(name in args or p.default is not p.empty for name, p in wanted.items()):
+            return self.confirm(**{name: args[name] for name in wanted if name in args})
+        return self.confirm(_Arguments(args, self))
 
     @cached_property
     def _signature(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.fn).parameters
+        bound = getattr(self.fn, "keywords", {})  # what a partial has fixed is not the caller's
+        return {k: p for k, p in inspect.signature(self.fn).parameters.items() if k not in bound}
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
@@ -204,6 +228,28 @@ class Tool(Generic[P, R]):
             ) from None
 
 
+class _Arguments(dict[str, Any]):
+    """All of a call's arguments, for a `confirm` predicate.
+
+    If its parameter is just a misspelt argument, comparing this would never ask for approval.
+    """
+
+    def __init__(self, args: Mapping[str, Any], tool: Tool[..., Any]) -> None:
+        super().__init__(args)
+        self._tool = tool
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or (not self._tool.takes_any and self._misspelt(key))
+
+    def _misspelt(self, _other: object) -> bool:
+        raise UsageError(
+            f"confirm= of tool {self._tool.name!r} uses a name that is not one of its arguments. "
+            f"Use {', '.join(self) or 'none'}, or take them all as one mapping."
+        )
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _misspelt
+
+
 @overload
 def tool(fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
@@ -229,6 +275,9 @@ def as_tool(candidate: Any) -> Tool[..., Any]:
         return candidate
     if hasattr(candidate, "as_tool"):
         return as_tool(candidate.as_tool())
+    if inspect.iscoroutine(candidate):
+        candidate.close()
+        raise UsageError("Give the tool itself, without calling it, and its arguments by name.")
     if not callable(candidate):
         raise UsageError(
             f"A {type(candidate).__name__} is not a tool. Decorate a function with @tool."

@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -267,3 +268,31 @@ async def test_parallel_gives_other_work_retries_and_timeouts():
     with pytest.raises(TimedOut):
         await executor.parallel(asyncio.Event().wait, timeout=0.01)
     assert executor.ledger == []
+
+
+@pytest.mark.parametrize(
+    "confirm", [lambda place: place == "prod", lambda place: "prod" in place, lambda n: n > 1]
+)
+async def test_a_misspelt_argument_in_confirm_never_skips_approval(confirm):
+    with pytest.raises(UsageError, match="Use env"):
+        await Executor().run_spec(tool(lambda env: env, confirm=confirm), env="prod")
+
+
+async def test_confirm_may_have_defaults_of_its_own():
+    guarded = tool(echo.fn, confirm=lambda value, limit=5: value > limit)
+    assert await Executor().run_spec(guarded, value=5) == 5
+
+
+async def test_methods_and_partials_keep_what_they_are_bound_to():
+    class Shop:
+        rate = 3
+
+        @tool
+        def price(self, count: int):
+            return self.rate * count
+
+    assert await Executor().run_spec(Shop().price, count="2") == 6
+    send = tool(partial(lambda to, text: (to, text), to="desk"))
+    assert await Executor().run_spec(send, text="hi") == ("desk", "hi")
+    with pytest.raises(InvalidArguments):
+        await Executor().run_spec(send, text="hi", to="another")

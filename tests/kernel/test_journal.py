@@ -5,8 +5,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import httpx2
 import pytest
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from support.flows import chain
 
 from flowc import (
@@ -308,3 +309,99 @@ async def test_a_replayed_error_reads_as_the_real_one_did(fail, base):
     runner = runner_of(body)
     await answer(runner, await runner.run(), Answer("a"))
     assert seen == seen[:1] * 2 != []
+
+
+def payer(paid, who):
+    @tool(confirm=True)
+    async def pay(amount: int):
+        paid.append(who)
+
+    return pay
+
+
+async def test_two_tools_with_one_name_are_matched_by_the_order_of_the_code_or_refused():
+    paid = []
+    first, second = payer(paid, "first"), payer(paid, "second")
+    runner = runner_of(lambda ctx: by_gather(*(ctx.call(pay, amount=5) for pay in (first, second))))
+    await answer(runner, await runner.run(), None, Approve())
+    assert paid == ["second"]
+
+    async def branch(ctx, pay):
+        return await ctx.call(pay, amount=5)
+
+    racing = runner_of(lambda ctx: by_gather(branch(ctx, first), branch(ctx, second)))
+    assert "own name=" in str(await failed(racing.run()))
+    alike = runner_of(lambda ctx: by_gather(branch(ctx, first), branch(ctx, first)))
+    assert len((await alike.run()).pending) == 2
+
+
+async def test_a_denial_inside_a_task_group_denies_the_run():
+    runner = runner_of(lambda ctx: by_task_group(ctx.call(payer([], ""), amount=1)))
+    assert (await answer(runner, await runner.run(), Deny("no"))).reason == "no"
+
+
+async def test_a_replayed_error_keeps_a_responses_status():
+    def fetch():
+        request = httpx2.Request("GET", "http://127.0.0.1/")
+        httpx2.Response(404, request=request).raise_for_status()
+
+    async def body(ctx):
+        try:
+            await ctx.call(fetch)
+        except httpx2.HTTPStatusError as error:
+            return [error.response.status_code, await ctx.ask("?")]
+
+    runner = runner_of(body)
+    assert (await answer(runner, await runner.run(), Answer("a"))).state.out == [404, "a"]
+
+
+async def test_an_answer_that_its_validator_refuses_takes_the_others_with_it():
+    paid, hint = [], Annotated[int, AfterValidator(even)]
+    pay = payer(paid, "shop")
+    runner = runner_of(lambda ctx: by_gather(ctx.ask("?", hint), ctx.call(pay, amount=1)))
+    paused = await runner.run()
+    with pytest.raises(ResumeError):
+        await answer(runner, paused, Answer(3), Approve())
+    assert paid == []
+    assert (await answer(runner, paused, Answer(4), Approve())).status == "done"
+
+
+async def test_a_timeout_does_not_count_the_wait_for_the_port():
+    async def slow_port(request):
+        await asyncio.sleep(0.7)
+        return Approve()
+
+    async def body(ctx):
+        await ctx.call(payer(paid, "shop"), amount=1)
+        await asyncio.Event().wait()
+
+    paid, executor = [], Executor(approval=slow_port)
+    error = await failed(runner_of(body, {"timeout": 0.5}, executor=executor).run())
+    assert (error.kind, paid) == ("timeout", ["shop"])
+
+
+async def test_a_secrets_bare_value_is_masked_in_requests_events_and_errors():
+    @tool(confirm=True)
+    def login(headers: dict):
+        raise ValueError(f"bad header {headers['key']!r}")
+
+    events, deps = [], {"key": SecretStr("hunter22\n")}
+    runner = runner_of(
+        lambda ctx: ctx.call(login, headers={"key": ctx.deps["key"].get_secret_value()}),
+        deps=deps,
+        listeners=[events.append],
+    )
+    paused = await runner.run()
+    error = await failed(answer(runner, paused, Approve()))
+    assert "bad header" in str(error)
+    assert "hunter22" not in repr([paused, events, error])
+
+
+async def test_a_sync_function_may_return_a_call_but_not_make_a_guarded_one_itself():
+    paid = []
+    pay = payer(paid, "shop")
+    paused = await FlowRunner(chain(State, lambda state, ctx: ctx.call(pay, amount=1))).run()
+    error = await failed(FlowRunner(chain(State, lambda state: pay(1))).run())
+    assert (paused.status, "ctx.call(pay" in str(error), paid) == ("paused", True, [])
+    await pay(1)
+    assert paid == ["shop"]

@@ -1,10 +1,34 @@
+import html
+import traceback
 from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from support.flows import chain, siblings
+from typing_extensions import TypedDict
 
-from flowc import END, UNBOUNDED, Flow, FlowError, FlowRunner, InputError, Merge, Reset
+from flowc import (
+    END,
+    UNBOUNDED,
+    Flow,
+    FlowError,
+    FlowRunner,
+    InputError,
+    ItemError,
+    Map,
+    Merge,
+    Reset,
+    SubFlow,
+)
 
 
 class Item(BaseModel):
@@ -50,7 +74,7 @@ async def test_coercions_are_kept_and_the_result_is_ordinary():
         ({"totl": 1}, "Did you mean 'total'?"),
         ({"n": "x"}, "n: Input should be a valid integer"),
         ({"items": [{}]}, "items.0.id: Field required"),
-        ({"anything": object()}, "anything: A object cannot be stored"),
+        ({"anything": object()}, "anything: An object cannot be stored"),
         ({"log": [1, 2, 3, 4]}, "at most 3 items"),
         ({"total": Reset(11)}, "less than or equal to 10"),
         ({"most": "x"}, "most: TypeError"),
@@ -212,4 +236,143 @@ async def test_a_secret_shows_in_no_error_event_or_output():
         await runner.run()
     result = raised.value.result
     assert "hunter22" not in repr([events, [e.to_dict() for e in events], result, result.to_dict()])
+    assert "hunter22" not in "".join(traceback.format_exception(raised.value.__cause__, limit=0))
     assert result.state.key.get_secret_value() == "hunter22"
+
+
+Escaped = Annotated[str, AfterValidator(html.escape)]
+
+
+async def test_stored_items_are_not_validated_again_by_a_merge_or_on_a_thread():
+    class Chat(BaseModel):
+        lines: Annotated[list[Escaped], Merge.append, Field(max_length=9)] = []
+
+    flow = Flow("flow", Chat, remember=["lines"])
+    flow.node("a", writes(lines="a&b"))
+    flow.edge("a", END)
+    runner = FlowRunner(flow)
+    for turns in (1, 2, 3):
+        assert (await runner.run(thread="t")).state.lines == ["a&amp;b"] * turns
+
+
+class Period(BaseModel):
+    start: int = 0
+    end: int = 0
+
+    @field_validator("end")
+    @classmethod
+    def follows(cls, end, info):
+        assert end > info.data["start"]
+        return end
+
+
+async def test_a_validator_that_looks_at_another_field_holds_whichever_is_written():
+    given = {"start": 10, "end": 11}
+    assert await state_after(chain(Period, writes(end=2, start=1)), given) == Period(start=1, end=2)
+    assert (await state_after(chain(Period, writes(start=5), writes(end=6)))).end == 6
+    for update in (writes(end=20, start=30), writes(start=30)):
+        assert (await failure_of(chain(Period, update), given)).kind == "invalid_update"
+
+
+class Row(TypedDict):
+    size: int
+
+
+class Tidy(BaseModel):
+    query: str = Field("", alias="q")
+    names: Annotated[list[str], Merge.append] = []
+    row: Row | None = None
+    _words: list[str] = PrivateAttr([])
+
+    @model_validator(mode="before")
+    @classmethod
+    def trim(cls, data):
+        return data | {"q": data["q"].strip()}
+
+    @field_validator("names", mode="before")
+    @classmethod
+    def as_text(cls, names):
+        return list(map(str, names))
+
+    @model_validator(mode="after")
+    def derive(self):
+        self.names.sort()
+        self._words = self.query.split()
+        return self
+
+
+async def test_validators_written_for_plain_pydantic_work():
+    flow = chain(Tidy, lambda state: {"names": state._words}, writes(names=[2], row={"size": "1"}))
+    state = await state_after(flow, {"q": " b a "})
+    assert (state.names, state.row, state._words) == (["2", "a", "b"], {"size": 1}, ["b", "a"])
+
+
+@pytest.mark.parametrize("errors_into", [None, "errors"])
+async def test_a_result_that_does_not_fit_fails_its_own_item(errors_into):
+    class Out(BaseModel):
+        out: list[int] = []
+        errors: list[ItemError] = []
+
+    results = {0: 5, 1: None}
+    action = Map(lambda state: [0, 1], results.get, into="out", errors_into=errors_into)
+    runner = FlowRunner(chain(Out, action))
+    if errors_into:
+        state = (await runner.run()).state
+        assert (state.out, [(e.index, e.kind) for e in state.errors]) == (
+            [5],
+            [(1, "invalid_update")],
+        )
+        return
+    with pytest.raises(FlowError, match="in item 1"):
+        await runner.run(run_id="r")
+    results.update({0: 0, 1: 6})
+    assert (await runner.resume("r")).state.out == [5, 6]
+
+
+async def test_a_models_validators_see_this_turns_input():
+    class Turn(BaseModel):
+        question: str = ""
+        messages: Annotated[list[str], Merge.append] = []
+
+        @model_validator(mode="after")
+        def latest(self):
+            self.question = self.question or "".join(self.messages[-1:])
+            return self
+
+    flow = Flow("flow", Turn, remember=["messages"])
+    flow.node("a", writes())
+    flow.edge("a", END)
+    runner, third = FlowRunner(flow), Turn(question="own")
+    third.messages.append("c")
+    turns = [{"messages": ["a"]}, {"messages": ["b"]}, third]
+    states = [(await runner.run(turn, thread="t")).state for turn in turns]
+    assert [state.question for state in states] == ["a", "b", "own"]
+    assert states[-1].messages == ["a", "b", "c"]
+
+
+async def test_a_sub_flow_validates_a_shared_field_only_if_its_own_differs():
+    class Child(BaseModel):
+        text: Escaped = ""
+        n: float = 0
+
+    class Parent(BaseModel):
+        text: Escaped = ""
+        n: int = 0
+        seen: str = ""
+
+    child = SubFlow(chain(Child, writes()), output=lambda c: {"seen": f"{c.text} {c.n}"})
+    assert (await state_after(chain(Parent, child), {"text": "&", "n": 1})).seen == "&amp; 1.0"
+
+
+@pytest.mark.parametrize(
+    ("node", "fix"),
+    [
+        (lambda state: state["n"], "write state.field"),
+        (lambda state: state.get("n"), "write state.field"),
+        (lambda state: state.totl, "Did you mean 'total'?"),
+        (lambda state, ctx: ctx.call(abs, 1), "arguments by name"),
+        (lambda state: 1, "returned an int"),
+    ],
+)
+async def test_a_common_slip_gets_its_fix(node, fix):
+    assert fix in str(await failure_of(chain(State, node)))
