@@ -31,8 +31,8 @@ def is_cancellation(error: BaseException) -> bool:
 
 class Scope:
     __slots__ = (
-        "_callers", "_closed", "_errors", "_occurrences", "_owner", "_parked", "_running", "_started",
-        "_tasks", "_unclaimed", "_unwinding", "_waiting", "id", "session", "unawaited",
+        "_callers", "_closed", "_errors", "_occurrences", "_owner", "_parked", "_running",
+        "_started", "_tasks", "_unclaimed", "_unwinding", "_waiting", "id", "session", "unawaited",
     )  # fmt: skip
 
     def __init__(self, session: Session, id: str, retrying: bool) -> None:

@@ -94,7 +94,7 @@ class Tool(Generic[P, R]):
         if in_node.get() and (self.confirm or self.once_per_run or self.max_calls is not None):
             raise UsageError(
                 f"Calling tool {self.name!r} directly would skip its approval or its limit. Use "
-                f"`await ctx.call({self.name}, ...)`, or `{self.name}.fn(...)` for the bare function."
+                f"`await ctx.call({self.name}, ...)`, or `{self.name}.fn(...)` to mean that."
             )
         return self.fn(*args, **kwargs)
 
