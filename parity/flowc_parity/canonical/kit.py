@@ -126,7 +126,7 @@ class Kit:
             await self.finished(*after)
             self.hanging += 1
             try:
-                await asyncio.sleep(PATIENCE)
+                await asyncio.sleep(2 * PATIENCE)  # outlasts the wait for it to be cancelled
             finally:
                 self.hanging -= 1
 

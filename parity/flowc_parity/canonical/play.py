@@ -25,7 +25,7 @@ from flowc_parity.canonical.script import Cancel, Case, Resume, Run, Turn
 class Memory:
     """What one turn leaves to the next, which may be in another process."""
 
-    #: Keeps this check's runs and threads apart from others in the same store.
+    #: Keeps this check's threads apart from others in the same store.
     prefix: str = field(default_factory=lambda: os.urandom(8).hex())
     run_id: str = ""
     ran: Counter[str] = field(default_factory=Counter)
@@ -157,7 +157,7 @@ class Player:
             which = FlowCheckpoint.from_json(checkpoint) if action.checkpoint else memory.run_id
             return await runner.resume(which, {**replies, **action.by_id}, force=action.force)
         memory.ran.clear()
-        memory.run_id = f"run_{memory.prefix}{os.urandom(2).hex()}"
+        memory.run_id = f"run_{os.urandom(8).hex()}"
         names = {"run_id": memory.run_id, "thread": action.thread and memory.prefix + action.thread}
         if action.stop:
             return await self._stop(action, names)
