@@ -189,6 +189,8 @@ def explain(error: ValidationError, *prefix: str) -> str:
         place = ".".join(map(str, (*prefix, *problem["loc"])))
         wrong_type = problem["type"].endswith(("_type", "_parsing"))
         got = f" (got {type(problem['input']).__name__})" if wrong_type else ""
+        if problem["type"].startswith("date") and problem["type"].endswith("_parsing"):
+            got += ". Write it as 2026-01-31, or 2026-01-31T09:30:00Z"
         if inspect.iscoroutine(problem["input"]):
             got += ". Is an `await` missing?"
         lines.append(f"{place}: {problem['msg']}{got}".removeprefix(": "))
