@@ -41,7 +41,7 @@ def read_package(name: str) -> Package:
         found = metadata.distribution(name)
     except metadata.PackageNotFoundError:
         return Package(name=name)
-    requires = {
+    requires: dict[str, str] = {
         canonicalize_name(need.name): str(need.specifier)
         for need in map(Requirement, found.requires or [])
         if need.marker is None or need.marker.evaluate({"extra": ""})
@@ -51,19 +51,19 @@ def read_package(name: str) -> Package:
 
 def licence_of(found: metadata.Distribution) -> str:
     """Packages state a licence in one of three ways. The newest is the most exact."""
-    fields = found.metadata
-    classifiers = [c for c in fields.get_all("Classifier", []) if c.startswith("License ::")]
+    fields = found.metadata.json
+    classifiers = [c for c in fields.get("classifier", []) if c.startswith("License ::")]
     return (
-        fields.get("License-Expression")
+        str(fields.get("license_expression", ""))
         or " AND ".join(classifier.split(" :: ")[-1] for classifier in classifiers)
-        or fields.get("License", "").strip().partition("\n")[0]
+        or str(fields.get("license", "")).strip().partition("\n")[0]
         or "unknown"
     )
 
 
 def unread(audit: Audit) -> list[str]:
     """The packages that are wanted or required, and have not been read yet."""
-    names = {canonicalize_name(name) for name in audit.wanted}
+    names: set[str] = {canonicalize_name(name) for name in audit.wanted}
     names |= {name for package in audit.packages for name in package.requires}
     return sorted(names - {package.name for package in audit.packages})
 

@@ -64,7 +64,7 @@ def offline(request: ModelRequest):
     """Stands in for a model."""
     prompt = request.messages[-1]["content"]
     if request.schema is None:
-        cost = re.search(r"'sum', output=(\d+)", prompt)[1]
+        cost = re.findall(r"'sum', output=(\d+)", prompt)[0]
         return f"No flight is available. By train, the trip costs {cost}."
     if "Blocked" in prompt:
         return [Task("train", "quote", "train"), Task("sum", "total", None, ["train", "hotel"])]

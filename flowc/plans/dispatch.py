@@ -30,7 +30,8 @@ from flowc.tools.tool import Tool
 if TYPE_CHECKING:
     from flowc.builder import Flow
 
-Handlers = Mapping[str, Callable[..., Any] | SubFlow]
+#: Functions and `SubFlow`s. To mypy, a dict of functions that differ holds nothing callable.
+Handlers = Mapping[str, Any]
 #: Runs a task, given its prerequisites' results.
 RunTask = Callable[[Task, list[TaskResult]], Awaitable[TaskResult]]
 

@@ -1,9 +1,9 @@
 """Tasks, their results, and the state that holds both."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from flowc.state.codec import in_order, thaw
@@ -27,7 +27,7 @@ class Task:
     id: TaskId
     kind: str
     input: Any = None
-    prerequisites: Annotated[tuple[TaskId, ...], BeforeValidator(_ids)] = ()
+    prerequisites: Annotated[Sequence[TaskId], BeforeValidator(_ids), AfterValidator(tuple)] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {

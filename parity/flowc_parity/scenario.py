@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -22,6 +22,9 @@ from flowc.errors import ErrorKind
 from flowc.ir.graph import FlowGraph
 from flowc.targets import find_target
 from flowc.tools.executor import Executor
+
+if TYPE_CHECKING:
+    from flowc.builder import Flow
 
 T = TypeVar("T")
 #: A list, or one item that stands for a list of it.
@@ -97,6 +100,10 @@ class Expect(Strict):
     pending: Several[str] | None = None
     error: ExpectedError | None = None
 
+    if TYPE_CHECKING:  # the keys take what a file may say, which is more than the fields hold
+
+        def __init__(self, **keys: Any) -> None: ...
+
 
 class Turn(Strict):
     """One run. The turns of a scenario share a thread."""
@@ -107,6 +114,10 @@ class Turn(Strict):
     #: How many times to resume the run after it fails.
     resumes: NonNegativeInt = 0
     expect: Expect = Field(default_factory=Expect)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **keys: Any) -> None: ...
 
 
 class Shared(Strict):
@@ -154,6 +165,10 @@ class Scenario(Shared, Turns):
     line: int | None = None
     #: Stubs that it has from its file, and so need not use.
     inherited: frozenset[str] = frozenset()
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, flow: Flow[Any] | FlowGraph, **keys: Any) -> None: ...
 
     @property
     def place(self) -> str:
