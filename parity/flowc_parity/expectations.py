@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from flowc.errors import did_you_mean
@@ -28,7 +29,7 @@ def unmet(expect: Expect, turn: int, trace: Trace) -> Iterator[Finding]:
         step = None if result.status == "done" else result.steps + 1
         yield finding(wrong, step=step, node=node or None)
         return
-    state, nodes = result.to_dict()["state"], trace.coverage.graph.nodes
+    state, nodes = dict(result.state), trace.coverage.graph.nodes
     for field in expect.state | expect.contains:
         if field not in state:
             yield finding(f"The state has no field {field!r}. {did_you_mean(field, state)}")
@@ -82,14 +83,15 @@ def _wrong_ending(expect: Expect, result: FlowResult[Any]) -> str | None:
     return None
 
 
-def _difference(wanted: Any, value: Json, field: str, ignore: list[str]) -> str:
+def _difference(wanted: Any, value: Any, field: str, ignore: list[str]) -> str:
+    wanted = _with_decimals(wanted, value)
     wanted, value = (without(plain(data), ignore, (field,)) for data in (wanted, value))
     return (
         "" if _same(wanted, value) else short_diff(("expected", "got"), _text(wanted), _text(value))
     )
 
 
-def _wrong_value(expect: Expect, field: str, value: Json, ignore: list[str]) -> str:
+def _wrong_value(expect: Expect, field: str, value: Any, ignore: list[str]) -> str:
     if field in expect.state and (diff := _difference(expect.state[field], value, field, ignore)):
         return diff
     value, *parts = without(plain([value, *expect.contains.get(field, ())]), ignore, (field,))
@@ -101,6 +103,18 @@ def _wrong_value(expect: Expect, field: str, value: Json, ignore: list[str]) -> 
         if not found:
             return f"It does not contain {_text(part)}:\n{clipped(_text(value), 600)}"
     return ""
+
+
+def _with_decimals(wanted: Any, value: Any) -> Any:
+    """A `Decimal` is text in JSON, and a number to whoever writes what it should be."""
+    if isinstance(value, Decimal) and type(wanted) in (int, float, Decimal):
+        return value if Decimal(str(wanted)) == value else wanted
+    if isinstance(wanted, list) and isinstance(value, list | tuple) and len(wanted) == len(value):
+        return list(map(_with_decimals, wanted, value))
+    if isinstance(wanted, dict):
+        fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+        return {name: _with_decimals(item, fields.get(name)) for name, item in wanted.items()}
+    return wanted
 
 
 def _same(left: Json, right: Json) -> bool:

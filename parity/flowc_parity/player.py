@@ -16,7 +16,7 @@ from flowc.requests import Paused, Request, reply_from_dict, reply_to_dict
 from flowc.state.codec import Json, digest
 from flowc.tools.executor import ApprovalPort
 from flowc.tools.functions import as_async, is_async
-from flowc.tools.retry import THREAD_GRACE
+from flowc.tools.retry import THREAD_GRACE, innermost_timeout
 from flowc.tools.site import ToolCall, ask_port
 from flowc_parity.findings import Kind, Unanswerable
 from flowc_parity.recording import Ending, RecordedCall, RecordedRun, Recording
@@ -131,7 +131,9 @@ class Player:
             note("pauses", {id: session.journal.get(id)["request"] for id in pause.ids})
             raise
         except asyncio.CancelledError:
-            note("canceled", {"after seconds": round(time.monotonic() - began)})
+            timed_out = call.tool.timeout and innermost_timeout().expired()
+            cause = {"by timeout": call.tool.timeout} if timed_out else {}
+            note("canceled", {"after seconds": round(time.monotonic() - began), **cause})
             raise
         except BadStub as error:
             self._refuse("scenario", call, str(error))
@@ -159,6 +161,8 @@ class Player:
             raise Paused(data)
         if how == "canceled":  # by a timeout, which has to strike again
             tool, is_last = call.tool, attempt + 1 == len(recorded.outcomes)
+            if tool.timeout and tool.timeout <= data.get("by timeout", 0):
+                innermost_timeout().reschedule(0)
             if tool.timeout and is_last and call.attempts <= tool.retries and not is_async(tool.fn):
                 # It was not retried, as its thread would not end. Nor must this one.
                 await as_async(time.sleep)(2 * tool.timeout + THREAD_GRACE + 1)

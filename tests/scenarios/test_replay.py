@@ -7,6 +7,7 @@ import json
 import threading
 import time
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Annotated
 from uuid import UUID, uuid4, uuid5
 
@@ -15,6 +16,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from flowc import END, Approve, Call, Executor, Flow, Map, Merge, SubFlow, UsageError, tool
 from flowc_parity import Scenario, check
+from flowc_parity.checking import Check
 
 ALL = ["local", "langgraph", "adk"]
 
@@ -123,6 +125,21 @@ async def test_retries_timeouts_and_caught_errors_replay(file):
 
     await records_and_replays(file, flow=lone(work), expect={"state": {"value": "attempt 3"}})
     assert len(attempts) == 3
+
+
+async def test_a_recorded_timeout_is_not_waited_for(file):
+    def scenario(timeout):
+        @tool(timeout=timeout)
+        async def hang() -> None:
+            await asyncio.Event().wait()
+
+        return Scenario(
+            flow=lone(Call(hang)), recording=file, expect={"error": {"kind": "timeout"}}
+        )
+
+    await passes(scenario(0.05), ["langgraph"], record=True)
+    file.write_text(file.read_text().replace('"by timeout": 0.05', '"by timeout": 3600'))
+    await passes(scenario(3600))
 
 
 async def test_an_error_keeps_what_cannot_be_stored_and_gains_no_notes():
@@ -343,3 +360,24 @@ async def test_a_sync_tool_that_hangs_is_not_retried_in_a_replay_either():
         await passes(scenario, ["langgraph"])
     finally:
         release.set()
+
+
+class Line(BaseModel):
+    amount: Decimal
+
+
+@pytest.mark.parametrize(
+    ("value", "expected", "holds"),
+    [
+        (Decimal("2.20"), 2.2, True),
+        (Decimal("2.20"), "2.20", True),
+        ([Line(amount=Decimal("3.00"))], [{"amount": 3}], True),
+        (Decimal("2.21"), 2.2, False),
+        (Decimal(1), True, False),
+        ("2.2", 2.2, False),
+    ],
+)
+async def test_a_decimal_may_be_expected_as_a_number(value, expected, holds):
+    flow = lone(lambda state: {"value": value})
+    reference = await Check(Scenario(flow=flow, expect={"state": {"value": expected}})).reference()
+    assert [finding.kind for finding in reference.findings] == ([] if holds else ["expectation"])
