@@ -6,6 +6,7 @@ call. A submitted canvas is kept once, however many tasks run it.
 
 from __future__ import annotations
 
+import asyncio
 import json
 import sqlite3
 from collections.abc import Sequence
@@ -51,11 +52,18 @@ class Archive:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._flushing, self._begun, self._done = asyncio.Lock(), 0, 0
         self._tables = store if isinstance(store, SqlStore) else _InMemory()
         self._tables.defer(*((sql.format(serial=self._tables.serial), ()) for sql in _TABLES))
 
     async def flush(self) -> None:
-        await self._store.io(self._store.flush)
+        """Those who call while a write is under way share the next one."""
+        needed = self._begun + 1
+        async with self._flushing:
+            if self._done < needed:
+                self._begun += 1
+                await self._store.io(self._store.flush)
+                self._done = self._begun
 
     def add(self, task: Task, canvas: str | None) -> None:
         """`canvas` is the submitted text, as a JSON string."""

@@ -74,5 +74,6 @@ async def test_a_killed_python_flow_goes_on_with_its_report_whole(tmp_path, targ
             executions = (await client.get(f"/tasks/{id}")).json()["executions"]
     assert (got["result"]["receipt"], got["result"]["notes"]) == ("tea for 3", ["checked"])
     assert [(each["node"], each["outputs"]) for each in executions] == [
-        ("check", {"notes": "checked"}), ("price", {"total": 3}), ("pay", {"receipt": "tea for 3"}),
+        ("check", {"notes": ["checked"]}), ("price", {"total": 3}),
+        ("pay", {"receipt": "tea for 3"}),
     ]  # fmt: skip

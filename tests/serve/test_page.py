@@ -67,7 +67,7 @@ async def test_a_flow_is_started_watched_approved_and_read(tab, tmp_path):
 
         await start(tab, "gated", item="tea")
         await press(tab, "Deny")
-        await expect(tab.locator("#outcome")).to_have_text("It was denied.")
+        await expect(tab.locator("#outcome .error")).to_have_text("It was denied.")
 
         await start(tab, "asking", item="tea")
         await expect(tab.locator(".request")).to_contain_text("How many?")

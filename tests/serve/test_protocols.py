@@ -26,6 +26,7 @@ BRANCHED = c.canvas(
     wiring="s>if if:big>l if:else>skipped l>e skipped>e",
 )
 APPROVING = c.canvas(c.start(), c.node("t", "tool", {"toolName": c.const("wipe")}), c.end())
+CHECK = Path(__file__).with_name("check_replies.mjs")
 TRANSCRIPT = Path(__file__).parents[3] / "shared" / "flowgram" / "upstream-http-transcript.json"
 
 
@@ -41,7 +42,7 @@ async def client():
 
 
 @pytest.fixture
-def node_modules():
+def npm_folder():
     folder = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "flowc", "npm-1.0.9").expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
@@ -52,7 +53,7 @@ def node_modules():
             if done.returncode:
                 missing("npm could not install FlowGram's schemas")
             (folder / "installed").touch()
-    return folder / "node_modules"
+    return folder
 
 
 async def run(client, canvas, **inputs):
@@ -65,7 +66,7 @@ async def ask(client, what, id):
     return await client.get(f"/api/task/{what}", params={"taskID": id})
 
 
-async def test_replies_pass_flowgrams_own_schemas(client, node_modules):
+async def test_replies_pass_flowgrams_own_schemas(client, npm_folder):
     replies = [("ServerInfo", await client.get("/info"))]
     for canvas, inputs in (
         (ECHO, {"x": "a"}), (BROKEN, {}), (BRANCHED, {"n": 9, "items": [1, 2]}), (APPROVING, {}),
@@ -83,9 +84,9 @@ async def test_replies_pass_flowgrams_own_schemas(client, node_modules):
     )
     pairs = [(name, response.json()) for name, response in replies]
     checked = subprocess.run(
-        [program("node"), Path(__file__).with_name("check_replies.cjs")],
+        [program("node"), "--input-type=module", "--eval", CHECK.read_text()],
         input=json.dumps([*pairs, ("TaskRun", {"taskId": "the check must refuse this"})]),
-        env=os.environ | {"NODE_PATH": str(node_modules)},
+        cwd=npm_folder,
         capture_output=True,
         check=True,
         text=True,
@@ -134,7 +135,9 @@ async def test_the_editors_report(client):
 
 
 async def test_the_other_protocol_with_tokens_and_cost():
-    model = ScriptedModel([ModelReply("Hi", input_tokens=7, output_tokens=3, cost=0.5)])
+    model = ScriptedModel(
+        [ModelReply("Hi", input_tokens=7, output_tokens=3)], prices=(50_000, 50_000)
+    )
     llm = c.node("m", "llm", {"modelName": c.const("any"), "prompt": c.ref("s.x")})
     canvas = c.canvas(
         c.start(), llm, c.node("idle", "variable"), c.end(r=c.ref("m.result")), wiring="s>m m>e"

@@ -14,9 +14,10 @@ from flowc.canvas.schemas import checked, default_of, properties, required, type
 from flowc.canvas.scope import Scope, enclosing
 from flowc.canvas.settings import MIB, NodeError, Settings
 from flowc.canvas.values import Named
-from flowc.errors import FlowError
+from flowc.errors import ApprovalDenied, FlowError
 from flowc.ir.graph import Action, Mistake
 from flowc.kernel.context import Context
+from flowc.state import secrets
 from flowc.state.codec import plain
 from flowc.tools.tool import Tool
 
@@ -91,6 +92,11 @@ class Step(Action):
             return self.writes(await self.work(inputs, scope, ctx), vault)
         except NodeError as error:
             raise FlowError("node", ctx.node, vault.redact(str(error))) from error
+        except Exception as error:
+            said = secrets.describe(error)
+            if isinstance(error, ApprovalDenied | FlowError) or vault.redact(said) == said:
+                raise
+            raise FlowError("node", ctx.node, vault.redact(said)) from None  # it quotes a key
 
     def outline(self) -> str:
         return f"{type(self).__name__} {self.digest}"

@@ -73,7 +73,7 @@ def _client_for_host(settings: Settings, key: SecretStr) -> Any:
     from flowc.canvas.transport import guarded_client
 
     async def own_headers_only(request: Any) -> None:
-        # OpenAI's client adds headers from the operator's environment.
+        # Stricter than the adapter: no header but the canvas's own, and no placeholder for a key.
         for name in set(request.headers) - {"host", "content-type", "content-length"}:
             del request.headers[name]
         if key:

@@ -50,8 +50,13 @@ export async function signIn(place) {
 // Follows server-sent events, and connects again until `done()`. EventSource cannot send a token.
 export async function follow(path, { signal, onOpen, onEvent, onError, done }) {
   while (!signal?.aborted) {
+    // A browser has only six connections to a server, so a hidden tab gives its own up.
+    const hiding = new AbortController();
+    const either = AbortSignal.any([hiding.signal, signal].filter(Boolean));
+    if (document.hidden) hiding.abort();
+    document.addEventListener("visibilitychange", () => hiding.abort(), { signal: either });
     try {
-      const response = await request(path, { signal });
+      const response = await request(path, { signal: either });
       onOpen?.();
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       let rest = "";
@@ -62,9 +67,10 @@ export async function follow(path, { signal, onOpen, onEvent, onError, done }) {
         for (const line of lines) if (line.startsWith("data: ")) onEvent(parse(line.slice(6)));
       }
     } catch (error) {
-      if (!signal?.aborted) onError?.(error);
+      if (!either.aborted) onError?.(error);
       if (error.status === 404) return;
     }
+    hiding.abort();
     if (done?.()) return;
     await new Promise((resolve) => setTimeout(resolve, 1000));
   }

@@ -13,7 +13,8 @@ export const statusOf = (task) => (task.paused ? "paused" : task.status);
 const LONGEST = 20_000;
 
 export function json(value) {
-  const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  const indent = JSON.stringify(value).length > 48 ? 2 : 0;
+  const text = typeof value === "string" ? value : JSON.stringify(value, null, indent);
   const block = h("pre", {}, text.slice(0, LONGEST));
   const more = h("button", { onclick: () => block.replaceChildren(text) }, "Show all");
   if (text.length > LONGEST) block.append("… ", more);

@@ -96,7 +96,7 @@ export function showTask(place, id, signal) {
       "div",
       { id: "outcome" },
       error && h("p", { className: "error" }, message),
-      (status === "succeeded" || !isEmpty(outputs)) &&
+      (status === "succeeded" || ((task.paused || task.ended) && !isEmpty(outputs))) &&
         card(status === "succeeded" ? "Result" : "So far", values(outputs)),
     );
   }
@@ -151,7 +151,9 @@ export function showTask(place, id, signal) {
     if (error.status === 404) place.replaceChildren(h("p", { className: "error" }, error.message));
   }
 
-  const listen = () => void follow(`${path}/events`, { signal, onEvent, onError, done: () => task?.ended });
+  function listen() {
+    follow(`${path}/events`, { signal, onEvent, onError, done: () => task?.ended });
+  }
 
   const stepsCard = card(["Steps", chosenNote], steps);
   const details = h("div", {}, requests, live, outcome, card("Inputs", inputs), stepsCard, callsCard);

@@ -1,8 +1,9 @@
 // Reads [name, reply] pairs, and prints those that FlowGram's own schemas refuse or change.
-const { isDeepStrictEqual } = require("node:util");
-const { FlowGramAPIs } = require("@flowgram.ai/runtime-interface");
+import { readFileSync } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
+import { FlowGramAPIs } from "@flowgram.ai/runtime-interface";
 
-const faults = JSON.parse(require("node:fs").readFileSync(0)).flatMap(([name, reply]) => {
+const faults = JSON.parse(readFileSync(0)).flatMap(([name, reply]) => {
   const { error, data } = FlowGramAPIs[name].schema.output.safeParse(reply);
   if (error) return [[name, error.issues]];
   return name === "ServerInfo" || isDeepStrictEqual(data, reply) ? [] : [[name, "unknown fields"]];
