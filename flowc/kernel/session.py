@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +34,8 @@ class Options:
     max_steps: int = DEFAULT_MAX_STEPS
     deps: Any = None
     listeners: Sequence[Listener] = ()
+    #: Kept with each new run, in the first record of a durable store.
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         secrets.remember_within(self.deps)

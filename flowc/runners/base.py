@@ -39,7 +39,6 @@ class RunnerOptions(TypedDict, total=False):
     max_steps: int | None
     deps: Any
     listeners: Sequence[Listener]
-    #: Kept with each new run, in the first record of a durable store.
     notes: Mapping[str, str]
 
 
@@ -56,14 +55,11 @@ class Runner(ABC, Generic[S]):
             raise UsageError(f"A runner has no option {min(unknown)!r}. It takes: {known}.")
         self.graph = flow.validate()
         self.store = open_store(options.pop("store", None))
-        notes = options.pop("notes", {})
         given: dict[str, Any] = {
             name: value for name, value in options.items() if value is not None
         }
         self.options = Options(**given)
-        self._registry = Registry(
-            self.graph, self.target, self.options, self.store, self._load, notes
-        )
+        self._registry = Registry(self.graph, self.target, self.options, self.store, self._load)
         self._active: dict[str, ActiveRun] = {}
         self._background: dict[str, asyncio.Task[FlowResult[S]]] = {}
         self._finished: deque[str] = deque()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -38,7 +38,6 @@ class Registry:
     options: Options
     store: Store
     load: Callable[[str], Awaitable[Progress | None]]
-    notes: Mapping[str, str]
 
     @cached_property
     def shape(self) -> Shape:
@@ -54,7 +53,11 @@ class Registry:
         info = RunInfo(run.id, self.graph.name, self.target, thread, self.digest, now, now)
         if release := store.claim(run.id):
             try:
-                first = run.first_record() | {"notes": dict(self.notes)} if store.durable else None
+                first = (
+                    run.first_record() | {"notes": dict(self.options.notes)}
+                    if store.durable
+                    else None
+                )
                 if store.create(info, self.shape, first):
                     return info, release
             except BaseException:
