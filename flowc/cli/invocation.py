@@ -32,6 +32,8 @@ from flowc.terminal import as_json, can_prompt, counted, describe_request, escap
 T = TypeVar("T")
 Result = FlowResult[Any]
 _MOST_DESCRIBED = 20
+#: The options that decide which world a run acts on, and under which guards.
+_WIRING = ("deps", "executor")
 
 
 @dataclass
@@ -83,8 +85,19 @@ class Invocation:
         store = command_store(self.store, create=False)
         info = stored_run(store, str(self.run_id))
         self.target = self.target or info.target
+        self._require_wiring(store, info.run_id)
         async with self._runner(store) as runner:
             return await self._converse(runner, runner.resume(info.run_id, replies, force=force))
+
+    def _require_wiring(self, store: Store, run_id: str) -> None:
+        """It is asked for, and not just used again, as a store must never pick code to import."""
+        began = next(iter(store.records(run_id)), {}).get("notes", {})
+        missing = [name for name in _WIRING if name in began and not getattr(self, name)]
+        if options := [word for name in missing for word in (f"--{name}", began[name])]:
+            raise ResumeError(
+                f"Run {run_id!r} began with {shlex.join(options)}. Give that again, or name "
+                "what takes its place."
+            )
 
     @asynccontextmanager
     async def _runner(self, store: Store) -> AsyncIterator[Runner[Any]]:
@@ -96,6 +109,7 @@ class Invocation:
                 executor=executor,
                 max_steps=self.max_steps,
                 concurrency=self.concurrency,
+                notes={name: given for name in _WIRING if (given := getattr(self, name))},
             )
             if sys.stderr.isatty() if self.stream is None else self.stream:
                 from flowc.cli.progress import Progress

@@ -196,6 +196,22 @@ def test_threads(quick):
     assert quick("run", "flows.py:chat", "--thread", "t").json["log"] == ["hi", "hi"]
 
 
+@pytest.mark.parametrize("target", ["local", "langgraph"])
+def test_a_resume_does_not_fall_back_to_the_modules_deps(flowc, quick, target):
+    flowc.write(
+        "gated.py",
+        "from flows import END, Flow, needy\n"
+        "deps, staging = 'production', 'staging'\n"
+        "flow = Flow('gated', needy.state)\n"
+        "flow.node('use', lambda s, ctx: {'log': ctx.deps}, pause=True)\n"
+        "flow.edge('use', END)\n",
+    )
+    quick("run", "gated.py:flow", "--run-id", "r", "--deps", "staging", "-t", target, code=3)
+    resume = ["resume", "gated.py:flow", "r", "--approve", "gated:use:1:gate"]
+    assert "began with --deps staging" in quick(*resume, code=2).err
+    assert quick(*resume, "--deps", "staging").json["log"] == ["staging"]
+
+
 def test_deps_and_executor(flowc, quick):
     assert quick("run", "flows.py:needy").json["log"] == ["the module's"]
     assert quick("run", "flows.py:needy", "--deps", "connection").json["log"] == ["connected"]
