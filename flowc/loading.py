@@ -117,7 +117,8 @@ def _load_module(where: str, base: Path, root: str | None) -> tuple[ModuleType, 
         if where.endswith(".py"):
             file = _existing(where, base)
             return _import_file(file), Origin(file=file)
-        if not all(part.isidentifier() for part in where.split(".")):
+        is_other_file = "." in where and (base / where).is_file()
+        if is_other_file or not all(part.isidentifier() for part in where.split(".")):
             raise UsageError(
                 f"{where!r} does not name a flow. Give path.py, path.py:name, module:name "
                 "or a FlowGram .json file."
@@ -130,6 +131,13 @@ def _load_module(where: str, base: Path, root: str | None) -> tuple[ModuleType, 
             f"{where} exits when it is imported. Put what it runs as a script under "
             '`if __name__ == "__main__":`.'
         ) from None
+    except ImportError as error:
+        if not str(error).startswith("attempted relative import"):
+            raise
+        raise UsageError(
+            f"A relative import in {where} leads outside any package. Put an __init__.py "
+            "in each folder of its package, or name it as package.module:flow."
+        ).with_traceback(error.__traceback__) from None
     return module, Origin(module=where, root=folder if _is_own(module, folder) else None)
 
 

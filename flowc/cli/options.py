@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from flowc.errors import UnknownRun, did_you_mean
+from flowc.terminal import say
 
 if TYPE_CHECKING:
     from flowc.stores.base import RunInfo, Store
@@ -39,6 +40,8 @@ def command_store(location: str | None, *, create: bool = True) -> Store:
     given = location if location is not None else os.environ.get(STORE_VARIABLE) or None
     store = open_store(DEFAULT_STORE if given is None else given)
     if not create and isinstance(store, SqliteStore) and not store.path.exists():
+        if given is not None:
+            say(f"Note: there is no store at {given}.")
         return open_store(None)
     if given is None and not (ignore := DEFAULT_STORE.with_name(".gitignore")).exists():
         DEFAULT_STORE.parent.mkdir(mode=0o700, exist_ok=True)

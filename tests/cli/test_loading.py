@@ -39,6 +39,19 @@ def test_a_flow_in_a_package_with_relative_imports(flowc, quick, reference):
     assert quick("run", reference, "--target", "langgraph").json == {"n": 7}
 
 
+def test_a_relative_import_in_a_folder_that_is_no_package(flowc, quick):
+    flowc.write("loose/steps.py", "STEP = 7")
+    flowc.write("loose/count.py", FLOW + "from .steps import STEP")
+    refusal = quick("run", "loose/count.py", code=2).err
+    assert "count.py:10" in refusal and "__init__.py" in refusal
+    assert quick("run", "loose.count:flow").json == {"n": 7}
+
+
+def test_a_file_of_another_kind_is_not_taken_for_a_module(flowc, quick):
+    flowc.write("flow.ipynb", "{}")
+    assert "does not name a flow" in quick("validate", "flow.ipynb", code=2).err
+
+
 def test_several_flows_need_a_name_unless_one_holds_the_others(flowc, quick):
     assert "several flows" in quick("validate", "flows.py", code=2).err
     assert "Did you mean 'simple'" in quick("validate", "flows.py:simpel", code=2).err

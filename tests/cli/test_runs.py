@@ -9,6 +9,7 @@ def ids(quick, *options):
 
 def test_an_empty_folder_has_no_runs_and_stays_empty(flowc, quick):
     assert "no runs" in quick("runs").err
+    assert "no store at typo.db" in quick("runs", "--store", "typo.db").err
     assert "Deleted 0" in quick("runs", "prune").out
     assert "no run 'r'" in quick("runs", "cancel", "r", code=2).err
     assert os.listdir(flowc.folder) == ["flows.py"]
