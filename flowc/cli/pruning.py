@@ -39,8 +39,6 @@ async def delete_runs(store: Store, runs: Sequence[RunInfo]) -> list[str]:
                     await _delete_from_engine(target, store, claimed)
                 store.delete(*(ids := [run.run_id for run in claimed]))
                 deleted += ids
-    if deleted:
-        store.compact()
     return deleted
 
 

@@ -133,7 +133,8 @@ def prune(
         gone = [run.run_id for run in chosen if opened.status(run) != "running"]
         print(*gone, f"Would delete {counted(len(gone), 'run')}.", sep="\n")
     else:
-        gone = asyncio.run(delete_runs(opened, chosen))
+        if gone := asyncio.run(delete_runs(opened, chosen)):
+            opened.compact()
         print(f"Deleted {counted(len(gone), 'run')}.")
     if kept := len(asked) - len(gone):
         why = "running" if everything else "unfinished, or remembered by a thread (see --all)"
