@@ -155,7 +155,7 @@ async def test_failures_block_dependents_and_say_why():
         "ZeroDivisionError: division by zero",
         "no luck",
         "CancelledError",
-        "Unstorable: A object cannot be stored",
+        "Unstorable: An object cannot be stored",
         "ValueError: The handler returned the result of 'else'",
         "No handler for kind 'ecko'",
     ]
