@@ -7,7 +7,7 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 from flowc.canvas import Settings, default_settings, validate_canvas
 from flowc.cli.options import command_store
@@ -201,9 +201,9 @@ class TaskService:
         return task.id
 
     def _runner_options(self, own: Mapping[str, Any]) -> RunnerOptions:
-        options: Any = {**self._options, **own, "store": self.store}
+        options: dict[str, Any] = {**self._options, **own, "store": self.store}
         options["listeners"] = [self._hear, *options.get("listeners", ())]
-        return RunnerOptions(**options)
+        return cast(RunnerOptions, options)
 
     def _hear(self, event: Event) -> None:
         self._scheduler.hear(event)

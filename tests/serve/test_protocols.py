@@ -134,6 +134,13 @@ async def test_the_editors_report(client):
     assert (await ask(client, "result", id)).text == (await ask(client, "report", "\0")).text == ""
 
 
+async def test_a_loop_does_not_multiply_large_settings(client):
+    each = c.loop("l", "s.items", c.node("v", "variable", note="a b " * 100_000))
+    id = await run(client, c.canvas(c.start(), each, c.end()), items=[1, 2, 3, 4])
+    snapshots = (await ask(client, "report", id)).json()["reports"]["v"]["snapshots"]
+    assert ["note" in snapshot["data"] for snapshot in snapshots] == [True, False, False, False]
+
+
 async def test_the_other_protocol_with_tokens_and_cost():
     model = ScriptedModel(
         [ModelReply("Hi", input_tokens=7, output_tokens=3)], prices=(50_000, 50_000)

@@ -11,10 +11,12 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from flowc.canvas.executions import Execution
+from flowc.canvas.settings import MIB
 from flowc.serve.http.messages import millis, problem_text, read, reply, service_of, takes
 from flowc.serve.http.reports import Standing, by_node, nodes_of
 from flowc.serve.scheduler import UnknownTask
 from flowc.serve.task import Task
+from flowc.state.codec import dumps
 
 router = APIRouter(tags=["FlowGram: runtime-js"])
 
@@ -83,7 +85,7 @@ def _report(task: Task, nodes: dict[str, dict[str, Any]]) -> dict[str, Any]:
         id: {
             "id": id,
             **_status(Standing.of_node(executions), task),
-            "snapshots": [_snapshot(each, nodes.get(id, {})) for each in executions],
+            "snapshots": _snapshots(executions, nodes.get(id, {})),
         }
         for id, executions in by_node(task.executions.values()).items()
     }
@@ -106,6 +108,12 @@ def _status(standing: Standing, task: Task) -> dict[str, Any]:
         endTime=millis(end),
         timeCost=round((end or time.time()) * 1000) - round(start * 1000),
     )
+
+
+def _snapshots(executions: list[Execution], data: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each repeats the node's settings, unless a long loop would make the report huge that way."""
+    repeated = {} if len(executions) > 1 and len(dumps(data)) * len(executions) > MIB else data
+    return [_snapshot(each, repeated if index else data) for index, each in enumerate(executions)]
 
 
 def _snapshot(execution: Execution, data: dict[str, Any]) -> dict[str, Any]:
