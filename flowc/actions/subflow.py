@@ -32,7 +32,8 @@ class SubFlow(Action):
     returns the node's writes (or else the item's or the call's result).
 
     Without `input`, a node passes the fields that both states have, and an item or the arguments
-    are the input. Without `output`, a node writes nothing, and the result is the child's state.
+    are the input. Without `output`, a node writes what the child changed in the fields passed that
+    way, and an item's or a call's result is the child's state.
     """
 
     flow: FlowLike
@@ -47,12 +48,16 @@ class SubFlow(Action):
     async def run(self, state: Any, ctx: Context) -> Mapping[str, Any] | None:
         if self.input is not None:
             writes = await self._result(ctx, partial(self.input, state))
-        else:
-            parent, child = ctx.frame.state.schema.fields, self.graph.schema.fields
-            shared = {name: getattr(state, name) for name in child if name in parent}
-            valid = {k: shared.pop(k) for k in list(shared) if child[k].takes_as_valid(parent[k])}
-            writes = await self._result(ctx, lambda: shared, valid)
-        return writes if self.output else None
+            return writes if self.output else None
+        parent, child = ctx.frame.state.schema.fields, self.graph.schema.fields
+        shared = {name: getattr(state, name) for name in child if name in parent}
+        valid = {k: value for k, value in shared.items() if child[k].takes_as_valid(parent[k])}
+        given = {k: value for k, value in shared.items() if k not in valid}
+        result: Any = await self._result(ctx, lambda: given, valid)
+        if self.output:
+            return result  # type: ignore[no-any-return]
+        changed = {k: getattr(result, k) for k in shared if getattr(result, k) != shared[k]}
+        return {k: parent[k].rule.write_for(shared[k], value) for k, value in changed.items()}
 
     async def run_item(self, item: Any, state: Any, ctx: Context) -> Any:
         given = (item, state)[: self._item_arity]

@@ -142,13 +142,17 @@ class Slot:
 
     def __init__(self, slots: asyncio.Semaphore) -> None:
         self._slots, self._held, self._loans = slots, False, 0
+        self._turn = asyncio.Lock()
 
     async def acquire(self) -> None:
-        await self._slots.acquire()
-        if self._held or self._loans:
-            self._slots.release()
-        else:
-            self._held = True
+        async with self._turn:  # or one item could wait for the slot that another has just taken
+            if self._held or self._loans:
+                return
+            await self._slots.acquire()
+            if self._loans:
+                self._slots.release()
+            else:
+                self._held = True
 
     def release(self) -> None:
         if self._held:

@@ -39,6 +39,19 @@ class Merge:
             return by(item)
         return item[by] if isinstance(item, Mapping) else getattr(item, by)
 
+    def write_for(self, before: Any, after: Any) -> Any:
+        """The write that takes a field from one value to another, and leaves room for siblings'."""
+        if self.kind in ("replace", "last"):
+            return after
+        if self.kind == "sum":
+            return after - before
+        if self.kind != "by" and before is not None and after is not None:
+            same = self.key_of if self.kind == "keyed" else lambda item: item
+            if list(map(same, before)) == list(map(same, after[: len(before)])):
+                replaced = [new for old, new in zip(before, after, strict=False) if new != old]
+                return [*replaced, *after[len(before) :]]
+        return Reset(after)
+
     def __repr__(self) -> str:
         if self.argument is None:
             return f"Merge.{self.kind}"

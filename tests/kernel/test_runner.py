@@ -25,6 +25,7 @@ from flowc import (
     UnknownRun,
     UsageError,
 )
+from flowc.kernel.session import Slot
 from flowc.runners import base
 
 
@@ -236,3 +237,14 @@ async def test_memory_keeps_only_recent_finished_runs(monkeypatch):
 
 async def test_run_sync_works_beside_a_running_loop():
     assert FlowRunner(chain(State, add)).run_sync({"n": 1}).state.n == 2
+
+
+async def test_two_items_of_a_node_do_not_wait_for_each_others_slot():
+    slots = asyncio.Semaphore(1)
+    slot = Slot(slots)
+    async with slots:
+        both = asyncio.gather(slot.acquire(), slot.acquire())
+        await asyncio.sleep(0)
+    await asyncio.wait_for(both, 10)
+    slot.release()
+    assert not slots.locked()

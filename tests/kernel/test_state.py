@@ -376,3 +376,15 @@ async def test_a_sub_flow_validates_a_shared_field_only_if_its_own_differs():
 )
 async def test_a_common_slip_gets_its_fix(node, fix):
     assert fix in str(await failure_of(chain(State, node)))
+
+
+async def test_a_bare_sub_flow_passes_its_changes_back_without_doubling_them():
+    child = chain(
+        State, writes(n=2, log=2, total=2, most=2, items=[{"id": 1, "text": "x"}, {"id": 2}])
+    )
+    flow = siblings(State, a=SubFlow(child), b=writes(log=3, total=3, anything=3))
+    state = await state_after(flow, {"log": [1], "total": 1, "items": [{"id": 1}]})
+    items = [Item(id=1, text="x"), Item(id=2)]
+    assert state == State(n=2, log=[1, 2, 3], total=6, most=2, items=items, anything=3)
+    emptied = SubFlow(chain(State, writes(log=Reset([]))))
+    assert (await state_after(chain(State, emptied), {"log": [1]})).log == []
