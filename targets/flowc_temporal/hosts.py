@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, MutableMapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -56,6 +58,8 @@ class RunnersHost(Host):
         self._seen: set[object] = set()
         self._halts: dict[str, BaseException] = {}
         self._stopping = False
+        #: Done once a node or a gate has paused the run.
+        self.paused: Future[None] = Future()
         #: An error that is not the flow's own, for the runner to raise.
         self.fault: BaseException | None = None
 
@@ -70,12 +74,16 @@ class RunnersHost(Host):
             self._attempts[key] = Attempt(task, work, self._loop)
         attempt = self._attempts[key]
         try:
-            return await attempt.reported(outlives=True)
+            report = await attempt.reported(outlives=True)
         except asyncio.CancelledError:
             raise
         except BaseException as error:
             self.fault = error
             raise attempt.failure(error) from None
+        if report.get("status") == "paused":
+            with suppress(InvalidStateError):
+                self.paused.set_result(None)
+        return report
 
     async def run_for(self, attempt: Attempt) -> Run:
         if self._stopping:

@@ -18,7 +18,7 @@ from flowc.runners.base import Replies
 from flowc.tools.functions import as_async
 from flowc_temporal import executions
 from flowc_temporal.attempt import to_current_attempt
-from flowc_temporal.connection import cause_of
+from flowc_temporal.connection import cause_of, patiently
 from flowc_temporal.halts import load_halt
 from flowc_temporal.history import History
 from flowc_temporal.hosts import RunnersHost
@@ -72,7 +72,7 @@ class Stretch:
             if not self.outside:
                 await self._start_worker(stack, host, queue)
             history = await self._hand_over(opening, queue, has_news=bool(replies or records))
-            following = asyncio.ensure_future(history.follow(self._take if self.outside else None))
+            following = asyncio.ensure_future(self._follow(history, host))
             stack.callback(following.cancel)
             await asyncio.wait([following, canceled], return_when=asyncio.FIRST_COMPLETED)
             if not following.done():
@@ -135,6 +135,19 @@ class Stretch:
             self.client, self.module.Workflow.run, log, queue, replacing
         )
         return History(self.client, handle.id, handle.result_run_id)
+
+    async def _follow(self, history: History, host: RunnersHost) -> None:
+        if self.outside:
+            return await history.follow(self._take)
+        # The run is up to date by itself, and watching its history would slow every step.
+        closed = asyncio.ensure_future(patiently(history.handle.result))
+        try:
+            ends = [closed, asyncio.wrap_future(host.paused)]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not closed.cancel():
+                closed.exception()  # the history has the cause too
+        await history.follow()
 
     async def _take(self, report: Report) -> None:
         """Brings what outside workers have done into the runner's own run."""

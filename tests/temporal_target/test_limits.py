@@ -18,7 +18,8 @@ from flowc import (
     tool,
 )
 
-STEPS = 5000 if os.environ.get("FLOWC_TEMPORAL_FULL") == "1" else 360
+FULL = os.environ.get("FLOWC_TEMPORAL_FULL") == "1"
+STEPS = 5000 if FULL else 100
 
 
 class Big(BaseModel):
@@ -61,7 +62,12 @@ async def test_a_map_of_20000_items_pauses_and_finishes(either_worker):
 
 
 @pytest.mark.timeout(3600)
-async def test_a_long_loop_with_a_growing_list_continues_as_new(either_worker, temporal):
+async def test_a_long_loop_with_a_growing_list_continues_as_new(
+    either_worker, temporal, monkeypatch
+):
+    if not FULL:
+        monkeypatch.setattr("flowc_temporal.workflow._HISTORY_EVENTS", 200)
+
     async def grow(state):
         return {"lines": f"{len(state.lines):0200}"}
 

@@ -17,7 +17,7 @@ FULL = os.environ.get("FLOWC_TEMPORAL_FULL") == "1"
 SCENARIOS = sorted((ROOT / "examples/scenarios").glob("*.scenarios.yaml"))
 
 
-@pytest.mark.parametrize("case", CASES[:: 1 if FULL else 4], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES[:: 1 if FULL else 6], ids=lambda case: case.name)
 async def test_canonical_case(case):
     assert await check_case(case, "temporal") == []
 
@@ -27,7 +27,7 @@ UNKILLED = [case for case in CASES if not any(turn.kills for turn in case.turns)
 
 
 @pytest.mark.parametrize("either_worker", ["outside"], indirect=True)
-@pytest.mark.parametrize("case", UNKILLED if FULL else UNKILLED[2::4], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", UNKILLED if FULL else UNKILLED[3::6], ids=lambda case: case.name)
 async def test_canonical_case_on_an_outside_worker(either_worker, case):
     assert await check_case(case, "temporal") == []
 
