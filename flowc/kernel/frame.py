@@ -78,8 +78,10 @@ class Frame:
 
     async def drive(self) -> None:
         """Takes supersteps until none is left. Raises a `Halt`."""
-        pacer = Pacer()
+        pacer, barrier = Pacer(), None if self.prefix else self.session.barrier
         while self.position.pending:
+            if barrier:
+                await barrier()
             if pacer.due():
                 await pacer.rest()
             ready = self.ready()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,6 +64,8 @@ class Session:
         #: Why replies failed the checks that only their node could make, by request id.
         self.rejected: dict[str, str] = {}
         self.spread: Spread | None = None
+        #: `Frame.drive` awaits this before each of the run's supersteps, for records to be stored.
+        self.barrier: Callable[[], Awaitable[None]] | None = None
 
     def fork(self, options: Options, scopes: Scopes) -> Session:
         """A session with its own sinks and listeners, and this journal. The guards stay shared."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import TypeVar, Unpack
 
@@ -24,7 +25,9 @@ class FlowRunner(Runner[S]):
         await self._continue(run, {}, ())
 
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
-        if not self.store.durable:
+        if self.store.durable:
+            run.session.barrier = self._stored
+        else:
             self._in_memory[run.id] = run
         for record in refitting:
             run.session.record(record)
@@ -41,6 +44,8 @@ class FlowRunner(Runner[S]):
 
     def _log(self, run_id: str, record: Record) -> None:
         self.store.append(run_id, record)
-        # No node runs before the last step, or the replies that let it run, are on disk.
-        if record["type"] == "step" or record.get("status") == "running":
-            self.store.flush()
+
+    async def _stored(self) -> None:
+        """No node runs before the last step, or the replies that let it run, are on disk."""
+        await asyncio.sleep(0)  # other runs that are at this point then share the one write
+        self.store.flush()
