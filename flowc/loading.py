@@ -272,5 +272,5 @@ def _put_first(root: Path) -> None:
             or Path(module.__file__ or "").resolve() == own[name].resolve()
         ):
             continue
-        for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+        for loaded in [key for key in list(sys.modules) if key.partition(".")[0] == name]:
             del sys.modules[loaded]

@@ -43,7 +43,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not error.doc.strip():
         return "it is empty. Give {} for no fields."
-    if before.endswith(",") and after.startswith(("}", "]")):
+    # Python 3.13 points at the comma, and earlier versions at the bracket.
+    if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("}", "]"))):
         return "a comma follows the last item. Remove it."
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments. Remove this one."

@@ -86,7 +86,7 @@ class SqliteStore(SqlStore):
     def _connect(self) -> sqlite3.Connection:
         self._make_files()
         connection = sqlite3.connect(
-            self.path, BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
+            self.path, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
         )
         weakref.finalize(self, connection.close)
         execute = connection.execute

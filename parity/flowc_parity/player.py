@@ -7,6 +7,7 @@ import difflib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,8 +16,8 @@ from flowc.kernel.raised import dump_error, load_error
 from flowc.requests import Paused, Request, reply_from_dict, reply_to_dict
 from flowc.state.codec import Json, digest
 from flowc.tools.executor import ApprovalPort
-from flowc.tools.functions import as_async, is_async
-from flowc.tools.retry import THREAD_GRACE, innermost_timeout
+from flowc.tools.functions import abandoned, is_async
+from flowc.tools.retry import innermost_timeout
 from flowc.tools.site import ToolCall, ask_port
 from flowc_parity.findings import Kind, Unanswerable
 from flowc_parity.recording import Ending, RecordedCall, RecordedRun, Recording
@@ -164,8 +165,8 @@ class Player:
             if tool.timeout and tool.timeout <= data.get("by timeout", 0):
                 innermost_timeout().reschedule(0)
             if tool.timeout and is_last and call.attempts <= tool.retries and not is_async(tool.fn):
-                # It was not retried, as its thread would not end. Nor must this one.
-                await as_async(time.sleep)(2 * tool.timeout + THREAD_GRACE + 1)
+                # It was not retried, as its thread would not end. Nor does this stand-in.
+                abandoned.get([]).append(Future())
             await asyncio.sleep(data["after seconds"] + _PATIENCE)
             message = f"{call.name!r} was canceled when it was recorded, and is not now."
             self._refuse("replay", call, message, advice=_RECORD_AGAIN)

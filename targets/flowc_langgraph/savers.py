@@ -125,7 +125,7 @@ def saver_for(store: Store) -> _StoreSaver | _MemorySaver:
 def _sqlite(store: SqliteStore) -> Any:
     from langgraph.checkpoint.sqlite import SqliteSaver
 
-    connection = sqlite3.connect(store.path, BUSY_TIMEOUT, check_same_thread=False)
+    connection = sqlite3.connect(store.path, timeout=BUSY_TIMEOUT, check_same_thread=False)
     return SqliteSaver(connection, serde=_SERIALIZER)
 
 

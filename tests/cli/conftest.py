@@ -132,7 +132,7 @@ def quick(flowc, monkeypatch, capfd):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def forget_the_users_modules():
-        for name, module in list(sys.modules.items()):
+        for name, module in sys.modules.copy().items():
             if str(flowc.folder.parent) in str(vars(module).get("__file__")):
                 del sys.modules[name]
 
