@@ -1,5 +1,7 @@
 import os
 
+from support.temporal import temporal, temporal_server  # noqa: F401 - one server for all
+
 # Before any engine is imported: nothing in the tests may call home.
 os.environ.update(
     DO_NOT_TRACK="1",

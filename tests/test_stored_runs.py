@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from support import archived
-from support.temporal import temporal, temporal_server  # noqa: F401
 
 from flowc import compile_flow
 from flowc.stores.sql import FORMAT

@@ -91,7 +91,7 @@ class SqliteStore(SqlStore):
         weakref.finalize(self, connection.close)
         execute = connection.execute
         execute("PRAGMA synchronous = FULL")
-        execute("PRAGMA wal_autocheckpoint = 128")  # pages, which keeps the log's file small
+        execute("PRAGMA wal_autocheckpoint = 96")  # pages, which keeps the log's file small
         if not execute("SELECT 1 FROM sqlite_master WHERE name = 'flowc_format'").fetchone():
             # Of two processes that change the journal mode at once, one fails without waiting.
             if (release := self.claim(_SETUP, BUSY_TIMEOUT)) is None:

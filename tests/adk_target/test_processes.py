@@ -8,10 +8,9 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-import httpx
+import httpx2
 import pytest
-from support import program
-from support.postgres import free_port
+from support import free_port, program
 
 from flowc.compiler import generate, write_project
 from flowc.loading import load_flow
@@ -105,9 +104,9 @@ def serving(project):
         server = subprocess.Popen(command, cwd=project.parent, stdout=output, stderr=output)
     try:
         url = f"http://127.0.0.1:{port}"
-        with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+        with httpx2.Client(base_url=url, timeout=120, trust_env=False) as client:
             while server.poll() is None:
-                with suppress(httpx.TransportError):
+                with suppress(httpx2.TransportError):
                     client.get("/health")
                     break
                 time.sleep(0.2)

@@ -19,7 +19,6 @@ from support.canvases import (
     start,
     template,
 )
-from support.temporal import temporal, temporal_server  # noqa: F401
 
 from flowc import Approve, FlowError, ResumeError, StaleCode, compile_flow, tool
 from flowc.canvas import (
@@ -53,7 +52,7 @@ async def test_examples(target, name, inputs, outputs):
     assert canvas_outputs(await runner.run(inputs)) == outputs
 
 
-async def test_a_canvas_runs_on_temporal(temporal):  # noqa: F811
+async def test_a_canvas_runs_on_temporal(temporal):
     async with compile_flow(load_canvas(EXAMPLES / "invoice.json"), "temporal") as runner:
         assert canvas_outputs(await runner.run({})) == {"amounts": [9, 3], "total": 12}
 

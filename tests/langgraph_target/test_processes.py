@@ -9,10 +9,9 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 import pytest
-from support import program
-from support.postgres import free_port
+from support import free_port, program
 
 from flowc.compiler import generate, write_project
 from flowc.loading import load_flow
@@ -116,7 +115,7 @@ def dev_server(project):
         )
         try:
             url = f"http://127.0.0.1:{port}"
-            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+            with httpx2.Client(base_url=url, timeout=120, trust_env=False) as client:
                 while not is_up(client):
                     assert server.poll() is None, (project.parent / "log").read_text()
                     time.sleep(0.2)
@@ -129,7 +128,7 @@ def dev_server(project):
 def is_up(client):
     try:
         return client.get("/ok").is_success
-    except httpx.TransportError:
+    except httpx2.TransportError:
         return False
 
 

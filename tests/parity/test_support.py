@@ -7,7 +7,6 @@ from itertools import groupby, product
 from pathlib import Path
 
 import pytest
-from support.temporal import temporal, temporal_server  # noqa: F401
 
 from flowc_parity.canonical import CASES, check_case
 

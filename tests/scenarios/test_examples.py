@@ -4,7 +4,6 @@ import socket
 from pathlib import Path
 
 import pytest
-from support.temporal import temporal, temporal_server  # noqa: F401
 
 from flowc.cli import execute
 from flowc_parity import load_scenarios

@@ -9,7 +9,6 @@ from support import canvases as c
 from support.postgres import postgres_url  # noqa: F401
 from support.served_flows import asking, gated, order
 from support.serving import until
-from support.temporal import temporal, temporal_server  # noqa: F401
 
 from flowc import END, Answer, Approve, Deny, Flow, FlowRunner
 from flowc.canvas import Limits, Settings

@@ -8,7 +8,6 @@ import functools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from support import missing
+from support import free_port, missing
 
 PASSWORD = "open-sesame"
 
@@ -27,12 +26,6 @@ def _programs():
         return Path(initdb).resolve().parent
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))  # it keeps them off PATH
     return debian[-1].parent if debian else missing("PostgreSQL's initdb is not installed")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @functools.cache

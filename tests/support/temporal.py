@@ -1,7 +1,6 @@
 """Temporal's own development server, on a free port of the loopback interface."""
 
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import program
+from support import free_port, program
 
 # The defaults poll each task queue 20 times a second, which makes every step wait.
 QUICK = {
@@ -19,12 +18,6 @@ QUICK = {
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 class TemporalServer:

@@ -1,12 +1,12 @@
 import pytest
 from support import missing
-from support.temporal import temporal, temporal_server, with_a_worker_beside  # noqa: F401
+from support.temporal import with_a_worker_beside
 
 from flowc_temporal import target
 
 
 @pytest.fixture(autouse=True)
-def _server(temporal):  # noqa: F811
+def _server(temporal):
     if not target.is_installed():
         missing("the temporal extra is not installed")
 

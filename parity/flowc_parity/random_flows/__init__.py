@@ -15,6 +15,8 @@ from flowc_parity.random_flows.pruning import prune
 from flowc_parity.random_flows.spec import FlowSpec, Trial
 
 __all__ = ["RandomFailure", "check_random"]
+_PATIENCE = 120
+_HUNG = [f"It did not finish in {_PATIENCE} seconds."]
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def check_random(
     passed: set[FlowSpec] = set()
 
     def fails(trial: Trial) -> bool:
+        if failures and failures[-1][1].differences is _HUNG:  # too slow to shrink
+            return trial == failures[-1][0]
         for target in [failures[0][1].target] if failures else targets:
             source = program(trial, target)
             if found := loop.run(_run(source)):
@@ -96,5 +100,11 @@ async def _run(source: str) -> list[str]:
     """Runs the very text that is shown for a failure."""
     names: dict[str, Any] = {"__name__": "random_flow"}
     exec(source, names)
-    found: list[str] = await names["check"]()
+    try:
+        async with asyncio.timeout(_PATIENCE) as deadline:
+            found: list[str] = await names["check"]()
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        return _HUNG
     return found

@@ -1,3 +1,0 @@
-from support.temporal import temporal, temporal_server
-
-__all__ = ["temporal", "temporal_server"]
