@@ -136,5 +136,6 @@ class Recorder:
 
     def _time_is_up(self) -> None:
         self._timing = False
-        if self._nodes and len(self._records) > self._returned:
+        # Returned records count too: under `invoke`, a node's thread may wait for a sibling's.
+        if self._nodes and len(self._records) > self._saved:
             self._save_soon()

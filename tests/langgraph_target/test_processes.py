@@ -43,13 +43,13 @@ flow = Flow("order", Order)
 flow.node("start", lambda state: {"notes": did("start"), "key": "hunter2-" * 2})
 flow.node("fast", lambda state: {"notes": did("fast")})
 flow.node("items", Map(lambda state: ["i", "j"], did, into="notes"))
-flow.node("slow", slow)
+flow.node("dawdle", slow)  # first by name, so that under `invoke` its thread turns the loop
 flow.join("ship", lambda state: {"notes": did("ship")}, pause=lambda state: state.key)
 flow.edge("start", BRANCHES)
 flow.edge(BRANCHES, "ship")
 flow.edge("ship", END)
-""".replace("BRANCHES", '["fast", "items", "slow"]')
-NOTES = ["start", "fast", "i", "j", "slow", "ship"]
+""".replace("BRANCHES", '["dawdle", "fast", "items"]')
+NOTES = ["start", "slow", "fast", "i", "j", "ship"]
 ONCE_EACH = dict.fromkeys(["start", "fast", "i", "j", "call", "ship"], 1)
 
 DRIVE = """
@@ -137,7 +137,7 @@ def test_langgraph_dev_loads_runs_and_resumes_a_gate(project):
         (assistant,) = client.post("/assistants/search", json={}).json()
         about = f"/assistants/{assistant['assistant_id']}"
         nodes = {node["id"] for node in client.get(f"{about}/graph").json()["nodes"]}
-        assert {"start", "fast", "items", "slow", "ship"} < nodes
+        assert {"start", "fast", "items", "dawdle", "ship"} < nodes
         schemas = client.get(f"{about}/schemas").json()
         order = schemas["input_schema"]["$defs"]["Order"]
         for schema in (order, schemas["output_schema"], schemas["state_schema"]):
