@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from flowc.errors import ApprovalPending
-from flowc.requests import Answer, Approve, Deny, Request
+from flowc.requests import Answer, Approve, Deny, Reply, Request, as_json_reply
+from flowc.state.json_data import read_number
 from flowc.terminal import as_json, can_prompt, describe_request, say
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
@@ -29,7 +30,7 @@ async def terminal_approval(request: Request) -> Approve | Deny:
     return reply
 
 
-async def prompt(request: Request) -> Approve | Deny | Answer | None:
+async def prompt(request: Request) -> Reply | None:
     """The reply to a request of any kind, or None if it is left for later."""
     if not can_prompt():
         return None
@@ -37,7 +38,8 @@ async def prompt(request: Request) -> Approve | Deny | Answer | None:
         await asyncio.sleep(0.05)
     try:
         say(f"\n{describe_request(request.to_dict())}")
-        return await (_answer(request.schema or {}) if request.kind == "input" else _decision())
+        reply = await (_answer(request.schema or {}) if request.kind == "input" else _decision())
+        return reply and as_json_reply(reply)
     except EOFError:
         say()
         return None
@@ -86,7 +88,7 @@ async def _answer(schema: dict[str, Any]) -> Answer | None:
 
 def _json_or_text(line: str) -> Any:
     try:
-        return json.loads(line)
+        return json.loads(line, parse_float=read_number)
     except ValueError:
         return line
 

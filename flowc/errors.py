@@ -115,6 +115,17 @@ class Unstorable(FlowcError, TypeError):
     retryable = False
 
 
+class UnusableResult(Unstorable):
+    """A tool has run, or may have, and its result cannot be given to the node."""
+
+    def __init__(self, call_id: str, cause: str) -> None:
+        self.call_id = call_id
+        super().__init__(
+            f"The result of the call {call_id} cannot be used. {cause} The tool does not run "
+            f"again unless you resume with rerun=[{call_id!r}] (--rerun {call_id})."
+        )
+
+
 class InvalidUpdate(FlowcError, ValueError):
     """A write does not fit the state model. `nodes` are the writers, the one to blame last."""
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from flowc.state.codec import plain
+from flowc.state.secrets import Secrets
+from flowc.state.shown import shown
 
 EventType = Literal[
     "run.started", "run.finished", "run.failed", "run.paused", "run.canceled",
@@ -33,11 +34,16 @@ class Event:
     error: str | None = None
     #: The `FlowResult`, on a run's last event.
     result: Any = None
+    #: Stands for `data` in output for people, if the state's model excludes or serializes fields.
+    public_data: Any = field(default=None, repr=False, compare=False)
+    #: The run's secrets, for a listener that joins tokens into text.
+    secrets: Secrets | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """The event as JSON data, with secrets masked and without `result`."""
+        """The event as JSON data for people, with secrets masked and without `result`."""
         names = ("type", "run_id", "time", "node", "path", "id", "tool", "data", "error")
-        return {name: plain(getattr(self, name)) for name in names}
+        fields = {name: getattr(self, name) for name in names}
+        return dict(shown(fields | {"data": self.public_data or self.data}))
 
 
 Listener = Callable[[Event], object]

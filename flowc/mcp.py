@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from pydantic import BaseModel, SecretStr
 
 from flowc.errors import FlowcError, MissingExtra, UsageError, did_you_mean
-from flowc.state import secrets
+from flowc.forks import ForkAware
 from flowc.state.codec import plain
+from flowc.state.secrets import Secrets, is_secret
 from flowc.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 #: After this many seconds, a session is checked before it is used again.
 CHECK_AFTER = 5.0
+#: A forked child's copies of sessions, kept so that nothing ever tries to close them.
+_inherited: list[object] = []
 
 
 class MCPToolError(FlowcError):
@@ -37,7 +40,7 @@ class MCPToolError(FlowcError):
 
 
 @dataclass(eq=False)
-class MCPServer:
+class MCPServer(ForkAware):
     """A server to start, given by its command, or one to reach, given by its URL.
 
     It connects on first use, and again after its connection is lost. One session serves every run,
@@ -67,9 +70,17 @@ class MCPServer:
         for option, names in (("include", self.include), ("confirm", self.confirm)):
             if isinstance(names, str):
                 raise UsageError(f"{option}= takes a list of names, as in {option}=[{names!r}].")
+        self._secrets = Secrets(dict(self.env or {}), dict(self.headers or {}))
         self._lock = threading.Lock()
         self._session: _Session | None = None
         self._tools: dict[str, Tool[..., Any]] = {}
+        self.watch_forks()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:  # the session is the parent's, and so is the thread that serves it
+            if self._session:
+                _inherited.append(self._session.close.detach())
+            self._lock, self._session = threading.Lock(), None
 
     def tool(self, name: str) -> Tool[..., Any]:
         """One tool, by the server's name for it. This does not connect."""
@@ -123,8 +134,9 @@ class MCPServer:
         except MCPError as error:
             if isinstance(error, ConnectionClosedError | SessionNotFoundError):
                 await asyncio.to_thread(session.close)
-            raise MCPToolError(f"MCP server {self.name!r} failed in {name!r}: {error}") from None
-        return _value(result)
+            cause = self._secrets.redact(str(error))
+            raise MCPToolError(f"MCP server {self.name!r} failed in {name!r}: {cause}") from None
+        return _value(result, self._secrets)
 
     async def _connected(self) -> _Session:
         session = self._session
@@ -143,11 +155,8 @@ class MCPServer:
             except MissingExtra:
                 raise
             except Exception as error:
-                cause: BaseException = error
-                while isinstance(cause, BaseExceptionGroup):
-                    cause = cause.exceptions[0]
                 raise MCPToolError(
-                    f"MCP server {self.name!r} did not connect ({secrets.describe(cause)}). "
+                    f"MCP server {self.name!r} did not connect ({self._secrets.describe(error)}). "
                     "Check its command or URL, and what it printed."
                 ) from None
             try:  # a misspelt name would let its tool run without approval
@@ -268,9 +277,8 @@ async def _list_tools(client: Client) -> dict[str, dict[str, Any]]:
 
 
 def _revealed(value: Any) -> Any:
-    """JSON data with the real values of its secrets, which errors then mask."""
-    if secrets.is_secret(type(value)):
-        secrets.remember(value)
+    """JSON data with the real values of its secrets."""
+    if is_secret(type(value)):
         return value.get_secret_value()
     if isinstance(value, BaseModel):
         return _revealed(value.model_dump(by_alias=True))
@@ -279,11 +287,13 @@ def _revealed(value: Any) -> Any:
     return list(map(_revealed, value)) if isinstance(value, list | tuple) else plain(value)
 
 
-def _value(result: CallToolResult) -> Any:
+def _value(result: CallToolResult, secrets: Secrets) -> Any:
     """A result's data if it has any, else its text, else its blocks as dicts."""
     texts = [block.text for block in result.content if block.type == "text"]
     if result.is_error:
-        raise MCPToolError("\n".join(texts) or "The tool failed, and did not say why.")
+        raise MCPToolError(
+            secrets.redact("\n".join(texts)) or "The tool failed, and did not say why."
+        )
     if (data := result.structured_content) is not None:
         with suppress(ValueError):
             if json.loads("".join(texts)) == data:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from flowc.errors import InputError
@@ -12,8 +13,11 @@ from flowc.errors import InputError
 MAX_INPUT = 256 * 2**20
 
 
-def parse_json(content: str | bytes, source: str) -> Any:
-    """Errors name the source, the line and the cause, but never quote a value: it may be secret."""
+def parse_json(content: str | bytes, source: str, number: Callable[[str], Any] = float) -> Any:
+    """Errors name the source, the line and the cause, but never quote a value: it may be secret.
+
+    `number` reads each number that has a point or an exponent.
+    """
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(data := dict(pairs)) < len(pairs):
@@ -24,7 +28,7 @@ def parse_json(content: str | bytes, source: str) -> Any:
     if len(content) > MAX_INPUT:
         raise InputError(f"{source} is over {MAX_INPUT >> 20} MiB. Let a node read such data.")
     try:
-        return json.loads(content, object_pairs_hook=without_repeats)
+        return json.loads(content, object_pairs_hook=without_repeats, parse_float=number)
     except json.JSONDecodeError as error:
         place = f"{source}:{error.lineno}:{error.colno}"
         raise InputError(f"{place}: not valid JSON: {_cause(error)}") from None
@@ -35,7 +39,7 @@ def parse_json(content: str | bytes, source: str) -> Any:
         raise InputError(f"{source}: the JSON is nested too deeply. Flatten it.") from None
     except InputError:
         raise
-    except ValueError:
+    except (ValueError, ArithmeticError):
         raise InputError(f"{source}: a number has too many digits. Give it as text.") from None
 
 

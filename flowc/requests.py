@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from flowc.errors import ResumeError
-from flowc.state.codec import plain
+from flowc.state.json_data import as_json_data
+from flowc.state.shown import shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,7 @@ class Request:
 
     def to_dict(self) -> dict[str, Any]:
         """The request as JSON data, with secrets masked."""
-        return dict(plain(self))
+        return dict(shown(self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,14 @@ def reply_to_dict(reply: Reply) -> dict[str, Any]:
         case Deny(reason):
             return {"approve": False, "reason": reason or ""}
     return {"value": reply.value}
+
+
+def as_json_reply(reply: Reply, *, may_be_python: bool = False) -> Reply:
+    """The reply with its values marked as having come as JSON."""
+    marked = partial(as_json_data, may_be_python=may_be_python)
+    if isinstance(reply, Approve) and isinstance(reply.edit, Mapping):
+        return Approve({name: marked(value) for name, value in reply.edit.items()})
+    return Answer(marked(reply.value)) if isinstance(reply, Answer) else reply
 
 
 def reply_from_dict(data: Any) -> Reply:

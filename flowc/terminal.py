@@ -9,8 +9,6 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from flowc.state.secrets import redact
-
 # Controls but tab and newline, marks that reorder or break lines, and lone surrogates.
 _HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -20,14 +18,9 @@ def escaped(text: str) -> str:
     return _HARMFUL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def harmless(text: str) -> str:
-    """`text` without secrets or control characters."""
-    return escaped(redact(text))
-
-
 def one_line(text: object) -> str:
-    """Harmless text that cannot pass itself off as further lines of output."""
-    return harmless(str(text)).replace("\n", "\\n").replace("\t", " ")
+    """Escaped text that cannot pass itself off as further lines of output."""
+    return escaped(str(text)).replace("\n", "\\n").replace("\t", " ")
 
 
 def as_json(data: Any, indent: int | None = 2) -> str:
@@ -37,7 +30,7 @@ def as_json(data: Any, indent: int | None = 2) -> str:
 
 def say(text: str = "", end: str = "\n") -> None:
     """Writes to standard error, which leaves standard output to results."""
-    print(harmless(text), end=end, file=sys.stderr, flush=True)
+    print(escaped(text), end=end, file=sys.stderr, flush=True)
 
 
 def can_prompt() -> bool:
@@ -57,8 +50,8 @@ def describe_request(request: Mapping[str, Any]) -> str:
         title = f"Tool {request['tool']}{f', in {where},' if where else ''} waits for approval."
     else:
         title = f"Node {where} asks: {request['question']}"
-    title = harmless(title).replace("\n", "\n  ")
+    title = escaped(title).replace("\n", "\n  ")
     if (payload := request["payload"]) is None:
         return title
-    shown = harmless(payload if isinstance(payload, str) else as_json(payload))
+    shown = escaped(payload if isinstance(payload, str) else as_json(payload))
     return f"{title}\n{textwrap.indent(shown, '  ')}"

@@ -18,12 +18,12 @@ from flowc.ir.mistakes import field_mistake, signature_mistake
 from flowc.kernel.context import Context
 from flowc.kernel.frame import KINDS, all_of
 from flowc.kernel.outcome import first_halt
-from flowc.kernel.scope import is_cancellation
 from flowc.kernel.session import Pacer
+from flowc.kernel.tasks import is_cancellation
 from flowc.requests import Paused
-from flowc.state import secrets
-from flowc.state.codec import digest, in_order, plain
+from flowc.state.codec import digest, plain
 from flowc.state.schema import Schema, invalid
+from flowc.state.sets import in_order
 from flowc.tools.functions import AsyncFunction, arity, as_async, resolved
 from flowc.tools.tool import Tool
 
@@ -99,16 +99,16 @@ class Map(Action):
             raise TypeError(f"A Map needs a list of items, and got {a_type(found)}.")
         items = in_order(found) if isinstance(found, Set) else list(found)
         if not isinstance(self.over, str):  # finished items replay by position
-            journal, id, mark = (
-                ctx.frame.session.journal,
-                ctx.scope.claim("items"),
-                digest(plain(items)),
-            )
+            session, id, mark = ctx.frame.session, ctx.scope.claim("items"), digest(plain(items))
+            journal = session.journal
             if journal.get(id).get("value", mark) != mark:
-                raise ReplayError(
-                    "The Map ran again, but `over` gave other items. Make it depend on the state "
-                    "alone, or write the items to a field first, using `ctx.once` there."
-                )
+                if not session.is_forced:
+                    raise ReplayError(
+                        "The Map ran again, but `over` gave other items. Make it depend on the "
+                        "state alone, or write the items to a field first, using `ctx.once` there."
+                    )
+                for key in filter(str.isdecimal, list(journal.scopes[ctx.id])):
+                    journal.put(ctx.scope.claim(key), None)
             journal.put(id, {"value": mark})
         return items
 
@@ -122,7 +122,11 @@ class Map(Action):
             if isinstance(error, FlowError):
                 return {"index": index, "kind": error.kind, "message": error.message}
             kind = "denied" if isinstance(error, ApprovalDenied) else KINDS.get(type(error), "node")
-            return {"index": index, "kind": kind, "message": secrets.describe(error)}
+            return {
+                "index": index,
+                "kind": kind,
+                "message": ctx.frame.session.secrets.describe(error),
+            }
 
     def collect(self, entries: Sequence[Any], schema: Schema) -> Several:
         results = [entry[0] for entry in entries if isinstance(entry, list)]

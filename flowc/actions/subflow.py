@@ -16,8 +16,9 @@ from flowc.ir.graph import Action, FlowGraph, FlowLike, Mistake
 from flowc.ir.mistakes import signature_mistake
 from flowc.kernel.context import Context
 from flowc.kernel.frame import Frame
+from flowc.kernel.refit import refitted_state
 from flowc.state.codec import thaw
-from flowc.state.schema import Schema, Values
+from flowc.state.schema import Schema, Valid, Values
 from flowc.state.state import State
 from flowc.tools.functions import arity, resolved
 from flowc.tools.tool import Tool, ToolOptions
@@ -57,7 +58,9 @@ class SubFlow(Action):
         if self.output:
             return result  # type: ignore[no-any-return]
         changed = {k: getattr(result, k) for k in shared if getattr(result, k) != shared[k]}
-        return {k: parent[k].rule.write_for(shared[k], value) for k, value in changed.items()}
+        writes = {k: parent[k].rule.write_for(shared[k], value) for k, value in changed.items()}
+        # Validators that change a value, as by escaping it, must not get it a second time.
+        return {k: Valid(w) if parent[k].takes_as_valid(child[k]) else w for k, w in writes.items()}
 
     async def run_item(self, item: Any, state: Any, ctx: Context) -> Any:
         given = (item, state)[: self._item_arity]
@@ -103,6 +106,10 @@ class SubFlow(Action):
             state = State(schema, dict(schema.codec.freeze(session.codec.decode(stored["value"]))))
         else:
             state = session.clock.first_state(ctx.id, schema, await resolved(make_input()), valid)
+        # Only a forced resume gets here under a changed model, and it may not have come this far.
+        if stored and (session.is_forced or state.values.keys() != schema.fields.keys()):
+            state, stored = refitted_state(schema, state.values), {}
+        if not stored:
             session.journal.put(id, {"value": session.codec.encode(state.values)})
         frame = Frame(session, self.graph, state, None, f"{ctx.id}/", f"{ctx.path}/", ctx.retrying)
         async with ctx.slot.lent() if ctx.slot else nullcontext():

@@ -81,7 +81,7 @@ class Executions:
         execution.status, execution.error = status, event.error
         execution.ended = None if execution.status == "paused" else event.time
         if event.type == "node.finished":
-            execution.outputs, execution.branch = self.outcome(event.data)
+            execution.outputs, execution.branch = self.outcome(event.public_data or event.data)
         return execution
 
     def node_id(self, path: str) -> str | None:

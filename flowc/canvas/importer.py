@@ -28,6 +28,7 @@ from flowc.ir.graph import FlowGraph
 from flowc.kernel.result import FlowResult
 from flowc.parsing import parse_json
 from flowc.state.codec import plain
+from flowc.state.json_data import JsonData, with_floats
 
 #: How much canvas text the cache of graphs may stand for.
 _CACHE_BYTES = 16 * MIB
@@ -107,7 +108,7 @@ def canvas_input(graph: FlowGraph, data: Any) -> dict[str, Any]:
 
     Raises `InputError` if such an input looks like a misspelling of one that was not given.
     """
-    data = {} if data is None else data
+    data = with_floats(data) if isinstance(data, JsonData) else {} if data is None else data
     if not isinstance(data, Mapping):
         raise InputError(f"Invalid input: give an object, not a {type(data).__name__}.")
     known = input_fields(graph.state)

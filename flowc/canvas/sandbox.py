@@ -22,6 +22,7 @@ from typing import Any
 from flowc.canvas.schemas import strict_json
 from flowc.canvas.settings import MIB, Limits, NodeError
 from flowc.errors import TimedOut
+from flowc.forks import in_forked_child
 
 Worker = subprocess.Popen[bytes]
 #: More than there are cores, so that a few scripts that spin do not hold up the others.
@@ -128,5 +129,4 @@ def _stop_idle() -> None:
         _stop(_idle.pop())
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+in_forked_child(_idle.clear)

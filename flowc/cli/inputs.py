@@ -9,6 +9,7 @@ from typing import Any
 
 from flowc.errors import InputError
 from flowc.parsing import MAX_INPUT, parse_json
+from flowc.state.json_data import read_number
 
 
 def read_input(text: str | None, option: str = "--input") -> Any:
@@ -16,13 +17,13 @@ def read_input(text: str | None, option: str = "--input") -> Any:
     if text is None:
         return {}
     if text == "-":
-        return parse_json(sys.stdin.buffer.read(MAX_INPUT + 1), "standard input")
+        return parse_json(sys.stdin.buffer.read(MAX_INPUT + 1), "standard input", read_number)
     path = os.path.expanduser(text)
     if text.lstrip().startswith(("{", "[")) and not os.path.exists(path):
-        return parse_json(text, option)
+        return parse_json(text, option, read_number)
     try:
         with Path(path).open("rb") as file:
-            return parse_json(file.read(MAX_INPUT + 1), text)
+            return parse_json(file.read(MAX_INPUT + 1), text, read_number)
     except OSError as error:
         raise InputError(
             f"{option} is not a JSON object, and cannot be read as a file ({error.strerror}: "

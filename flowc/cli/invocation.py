@@ -19,13 +19,14 @@ from flowc.cli.replies import reply_options
 from flowc.cli.wiring import wiring
 from flowc.errors import FlowcError, FlowError, ResumeError
 from flowc.ir.graph import FlowGraph
+from flowc.kernel.raised import masked_error
 from flowc.kernel.result import FlowResult
 from flowc.kernel.session import DEFAULT_MAX_STEPS
 from flowc.loading import Origin, load_flow
 from flowc.requests import Reply
 from flowc.runners.base import Runner, RunnerOptions
 from flowc.runners.local import FlowRunner
-from flowc.state import secrets
+from flowc.state.secrets import DepsSecrets, Secrets
 from flowc.stores.base import Store
 from flowc.terminal import as_json, can_prompt, counted, describe_request, escaped, say
 
@@ -52,6 +53,8 @@ class Invocation:
     _graph: FlowGraph = field(init=False)
     _origin: Origin = field(default=Origin(), init=False)
     _showing: Callable[[], AbstractContextManager[None]] = field(default=nullcontext, init=False)
+    #: For an error outside the run, as from closing `deps`.
+    _secrets: Secrets = field(default_factory=Secrets, init=False)
     _interrupted: bool = field(default=False, init=False)
 
     def carry_out(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> int:
@@ -62,14 +65,17 @@ class Invocation:
             result = run_to_end(work())
             data = result.to_dict() | self._outputs(result)
         except (Exception, KeyboardInterrupt) as error:
+            shown = masked_error(error, self._secrets)
             if out:
-                print_json(self._refusal(error), out)
+                print_json(self._refusal(shown), out)
+            if shown is not error:
+                raise shown from shown.__cause__
             raise
         if out:
             print_json(data, out)
         return self._conclude(result, data)
 
-    async def run(self, input: Any, thread: str | None) -> Result:
+    async def run(self, input: Any, thread: str | None, force: bool) -> Result:
         if self._origin.is_canvas:
             from flowc.canvas import canvas_input
 
@@ -78,16 +84,17 @@ class Invocation:
             if self.run_id is None:
                 self.run_id = runner.options.executor.clock.new_run_id()
             return await self._converse(
-                runner, runner.run(input, run_id=self.run_id, thread=thread)
+                runner, runner.run(input, run_id=self.run_id, thread=thread, force=force)
             )
 
-    async def resume(self, replies: Mapping[str, Reply], force: bool) -> Result:
+    async def resume(self, replies: Mapping[str, Reply], force: bool, rerun: list[str]) -> Result:
         store = command_store(self.store, create=False)
         info = stored_run(store, str(self.run_id))
         self.target = self.target or info.target
         self._require_wiring(store, info.run_id)
         async with self._runner(store) as runner:
-            return await self._converse(runner, runner.resume(info.run_id, replies, force=force))
+            resumed = runner.resume(info.run_id, replies, force=force, rerun=rerun)
+            return await self._converse(runner, resumed)
 
     def _require_wiring(self, store: Store, run_id: str) -> None:
         """It is asked for, and not just used again, as a store must never pick code to import."""
@@ -103,6 +110,7 @@ class Invocation:
     async def _runner(self, store: Store) -> AsyncIterator[Runner[Any]]:
         async with AsyncExitStack() as cleanup:
             deps, executor = await wiring(self._origin, cleanup, self.deps, self.executor)
+            self._secrets = Secrets(deps=DepsSecrets(deps))
             options = RunnerOptions(
                 store=store,
                 deps=deps,
@@ -170,7 +178,6 @@ class Invocation:
 
     def _refusal(self, error: BaseException) -> dict[str, Any]:
         """What `--json` prints when there is no result, under the same keys."""
-        message = secrets.redact(str(error))
         return {
             "run_id": self.run_id,
             "status": "error",
@@ -178,7 +185,7 @@ class Invocation:
             "visits": {},
             "steps": 0,
             "pending": [],
-            "error": {"kind": type(error).__name__, "node": None, "message": message},
+            "error": {"kind": type(error).__name__, "node": None, "message": str(error)},
         }
 
     def _conclude(self, result: Result, data: dict[str, Any]) -> int:

@@ -16,8 +16,9 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from flowc.events import Event
-from flowc.state.codec import plain
-from flowc.terminal import as_json, counted, harmless, one_line
+from flowc.state.secrets import Secrets
+from flowc.state.shown import shown
+from flowc.terminal import as_json, counted, escaped, one_line
 
 _REFRESH = 0.08
 _MOST_SHOWN = 5
@@ -37,9 +38,10 @@ class Progress:
         self._running: dict[str, None] = {}
         self._nodes = self._calls = 0
         self._began = time.monotonic()
+        self._secrets = Secrets()
 
     def __call__(self, event: Event) -> None:
-        path = event.path
+        path, self._secrets = event.path, event.secrets or self._secrets
         match event.type:
             case "token":
                 *ends, rest = str(event.data).split("\n")
@@ -49,7 +51,7 @@ class Progress:
                     self._open.setdefault(path, []).append(rest)
             case "progress":
                 self._end_line(path)
-                message = plain(event.data)
+                message = shown(event.data)
                 text = message if isinstance(message, str) else as_json(message, indent=None)
                 self._lines.extend((path, line) for line in text.split("\n"))
             case "node.started":
@@ -102,7 +104,7 @@ class Progress:
             self._lines.append((path, "".join(tokens)))
 
     def _print_lines(self) -> None:
-        if lines := [_labelled(*self._lines.popleft()) for _ in range(len(self._lines))]:
+        if lines := [self._labelled(*self._lines.popleft()) for _ in range(len(self._lines))]:
             self._console.out("\n".join(lines))
 
     def _status(self) -> Group:
@@ -112,9 +114,9 @@ class Progress:
         status = f"{one_line(names)} ({done}, {time.monotonic() - self._began:.0f}s)"
         self._spinner.update(text=Text(status, style="dim"))
         return Group(
-            *(Text(_labelled(path, "".join(line))) for path, line in streams), self._spinner
+            *(Text(self._labelled(path, "".join(line))) for path, line in streams), self._spinner
         )
 
-
-def _labelled(path: str, line: str) -> str:
-    return f"[{one_line(path)}] {harmless(line.removesuffix(chr(13)))}"
+    def _labelled(self, path: str, line: str) -> str:
+        masked = self._secrets.redact(line.removesuffix("\r"))  # a secret may span tokens
+        return f"[{one_line(path)}] {escaped(masked)}"

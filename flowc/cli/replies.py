@@ -7,7 +7,8 @@ from typing import Any
 
 from flowc.errors import InputError, UsageError
 from flowc.parsing import parse_json
-from flowc.requests import Answer, Approve, Deny, Reply
+from flowc.requests import Answer, Approve, Deny, Reply, as_json_reply
+from flowc.state.json_data import read_number
 
 
 def parse_replies(
@@ -31,7 +32,7 @@ def parse_replies(
     for id, reply in given:
         if replies.setdefault(id, reply) is not reply:
             raise UsageError(f"Request {id!r} is given two replies. Give one.")
-    return replies
+    return {id: as_json_reply(reply) for id, reply in replies.items()}
 
 
 def reply_options(requests: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -52,7 +53,7 @@ def _assignment(option: str, text: str) -> tuple[str, Any]:
     if not equals:
         raise UsageError(f"{option} takes ID=JSON, and {id[:80]!r} has no '='.")
     try:
-        return id, parse_json(value, f"{option} {id}")
+        return id, parse_json(value, f"{option} {id}", read_number)
     except InputError as error:
         raise InputError(
             f"{error} Mind the shell's quotes, as in {option} 'ID=\"text\"'."

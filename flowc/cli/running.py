@@ -8,6 +8,7 @@ from flowc.cli.inputs import read_input
 from flowc.cli.invocation import Invocation
 from flowc.cli.options import FlowArgument, JsonOption, RunArgument, StoreOption
 from flowc.cli.replies import parse_replies
+from flowc.state.json_data import JsonData
 
 _REFERENCE = "name, path.py:name or module:name"
 MaxSteps = Annotated[int | None, Option(metavar="N", help="The most supersteps. [default: 10000]")]
@@ -30,6 +31,9 @@ def run(
     store: StoreOption = None,
     run_id: Annotated[str | None, Option(metavar="ID", help="An id for the new run.")] = None,
     thread: Annotated[str | None, Option(metavar="ID", help="The thread to carry on.")] = None,
+    force: Annotated[
+        bool, Option("--force", help="Carry the thread on, though a field seems renamed.")
+    ] = False,
     json: JsonOption = False,
     max_steps: MaxSteps = None,
     concurrency: Concurrency = None,
@@ -42,7 +46,9 @@ def run(
     invocation = Invocation(
         flow, run_id, target, store, max_steps, concurrency, deps, executor, json, no_prompt, stream
     )
-    raise Exit(invocation.carry_out(lambda: invocation.run(read_input(input), thread)))
+    raise Exit(
+        invocation.carry_out(lambda: invocation.run(JsonData(read_input(input)), thread, force))
+    )
 
 
 def resume(
@@ -60,6 +66,9 @@ def resume(
     force: Annotated[
         bool, Option("--force", help="Go on under a changed flow, if the run still fits.")
     ] = False,
+    rerun: Annotated[
+        list[str] | None, Option(metavar="CALL_ID", help="Make a finished call again.")
+    ] = None,
     target: Annotated[
         str | None, Option("--target", "-t", metavar="T", help="[default: the run's own]")
     ] = None,
@@ -77,4 +86,6 @@ def resume(
         flow, run_id, target, store, max_steps, concurrency, deps, executor, json, no_prompt, stream
     )
     given = (approve or [], edit or [], deny or [], reason, answer or [])
-    raise Exit(invocation.carry_out(lambda: invocation.resume(parse_replies(*given), force)))
+    raise Exit(
+        invocation.carry_out(lambda: invocation.resume(parse_replies(*given), force, rerun or []))
+    )

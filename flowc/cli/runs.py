@@ -17,7 +17,7 @@ from flowc.kernel.progress import Progress, Record
 from flowc.kernel.result import Status
 from flowc.stores.base import RunInfo, Store
 from flowc.targets import LOCAL, find_target
-from flowc.terminal import counted, describe_request, harmless, one_line, say
+from flowc.terminal import counted, describe_request, escaped, one_line, say
 
 runs = Typer()
 FlowFilter = Annotated[str | None, Option("--flow", metavar="NAME", help="Only this flow's runs.")]
@@ -81,7 +81,7 @@ def show(run_id: RunArgument, store: StoreOption = None, json: JsonOption = Fals
     rows = [[_when(moment["at"]), moment["event"], moment["detail"]] for moment in timeline]
     print_table(["TIME", "EVENT", "DETAIL"], rows)
     for request in run["pending"]:
-        print(harmless(f"\nPending: {request['id']}\n{describe_request(request)}"))
+        print(escaped(f"\nPending: {request['id']}\n{describe_request(request)}"))
     if ledger:
         print()
         headings = ["TOOL", "CALL", "OUTCOME", "ATTEMPTS", "SECONDS", "TOKENS", "COST"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
@@ -11,16 +12,19 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from flowc.errors import InvalidArguments, Unstorable, explain
+from flowc.errors import Unstorable, explain
 from flowc.events import EventType
+from flowc.kernel.calls import Call, Kind
 from flowc.kernel.scope import Scope
 from flowc.kernel.session import Slot
+from flowc.kernel.site import RunSite
 from flowc.requests import Answer, Paused, Request
-from flowc.state import secrets
 from flowc.state.codec import digest
-from flowc.state.hints import dump_hint, keep_check
+from flowc.state.hints import Hints
+from flowc.state.json_data import JsonData, validated, with_floats
+from flowc.state.shown import shown
 from flowc.tools.functions import as_async
-from flowc.tools.site import Site, ToolCall
+from flowc.tools.site import ToolCall
 from flowc.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -28,6 +32,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _UNSAFE = re.compile(r"[^\w.-]", re.ASCII)
+#: How much of each argument is journaled, to show how a later call differs.
+_SUMMARY_WIDTH = 120
 
 
 def safe_key(text: str) -> str:
@@ -38,7 +44,7 @@ def safe_key(text: str) -> str:
 class Context:
     """A node that is resumed runs from its top. `call`, `once` and `ask` then replay."""
 
-    __slots__ = ("_loop", "attempt", "frame", "id", "node", "path", "retrying", "scope", "slot")
+    __slots__ = ("attempt", "frame", "id", "node", "path", "retrying", "scope", "slot")
 
     def __init__(
         self,
@@ -59,7 +65,6 @@ class Context:
         self.attempt = attempt
         self.frame, self.retrying, self.slot = frame, retrying, slot
         self.scope = Scope(frame.session, id, retrying)
-        self._loop = asyncio.get_running_loop()
 
     @property
     def run_id(self) -> str:
@@ -88,7 +93,8 @@ class Context:
     def call(self, tool: object, /, **args: Any) -> Coroutine[Any, Any, Any]: ...
     def call(self, tool: Any, /, **args: Any) -> Coroutine[Any, Any, Any]:
         """Calls a tool (or the executor's, by name) once, however often the node runs."""
-        return self._prepare(self.frame.session.executor.find(tool), args, None)
+        found = self.frame.session.executor.find(tool)
+        return self._call(found, args, "model" if found.kind == "model" else "tool", None)
 
     @overload
     def once(self, name: str, fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
@@ -96,7 +102,9 @@ class Context:
     def once(self, name: str, fn: Callable[[], T]) -> Coroutine[Any, Any, T]: ...
     def once(self, name: str, fn: Callable[[], Any]) -> Coroutine[Any, Any, Any]:
         """The result of `fn()` the first time, and the same again on a replay."""
-        return self._counted(self._once, name, fn)
+        return self.scope.prepare(
+            Call("once", f"{safe_key(name)}-once"), partial(self._once, name, fn)
+        )
 
     @overload
     def ask(self, question: str, type: type[T], payload: Any = None) -> Coroutine[Any, Any, T]: ...
@@ -106,7 +114,10 @@ class Context:
     ) -> Coroutine[Any, Any, Any]: ...
     def ask(self, question: str, type: Any = str, payload: Any = None) -> Coroutine[Any, Any, Any]:
         """Pauses the run until someone gives an `Answer` of this type."""
-        return self._counted(self._ask, question, type, payload)
+        self.frame.session.codec.classes.learn(type)
+        call = Call("ask", self._stem("ask", [question, payload]))
+        call.summary = self._summary({"question": question, "payload": payload})
+        return self.scope.prepare(call, partial(self._ask, question, type, payload))
 
     def progress(self, message: Any) -> None:
         """Streams a message to the run's listeners. Sync functions can call it too."""
@@ -116,11 +127,23 @@ class Context:
         """Streams a piece of a model's reply."""
         self._stream("token", text)
 
-    def call_checked(
-        self, tool: Tool[..., Any], args: Mapping[str, Any], check: Callable[[Any], T]
+    def take_turn(
+        self, model: Tool[..., Any], request: Mapping[str, Any], read: Callable[[Any], T]
     ) -> Coroutine[Any, Any, T]:
-        """For actions: `check(result)`. If its error fails the node, a resume calls again."""
-        return self._prepare(tool, args, check)
+        """For conversations: `read(reply)`. If its error fails the node, a resume asks again.
+
+        A finished turn replays by its place, even if the request has changed since.
+        """
+        return self._call(model, request, "turn", read)
+
+    def call_with_json(self, tool: Tool[..., Any], args: JsonData) -> Coroutine[Any, Any, Any]:
+        """For actions: `call`, with arguments that came as a JSON object, as from a model."""
+        return self._call(tool, with_floats(args), "tool", None, args)
+
+    def for_call(self, id: str, attempt: int) -> Context:
+        """The context of a tool that this one calls."""
+        retrying = self.retrying or attempt > 1
+        return Context(self.frame, id, self.node, self.path, attempt, retrying, self.slot)
 
     async def branch(self, key: str, work: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         """For actions: runs `work(ctx, *args)` as an item with its own journal, unless finished.
@@ -134,6 +157,8 @@ class Context:
         entry = session.journal.get(id)
         if "value" in entry:
             return session.codec.decode(entry["value"])
+        if session.rehearsal and not session.rehearsal.reaches(id):
+            raise Paused(())
         if "paused" in entry and session.still_waits(entry["paused"]):
             raise Paused(entry["paused"])
         if session.clock.stagger:
@@ -153,142 +178,92 @@ class Context:
         session.journal.put(id, {"value": session.codec.encode(value)})
         return value
 
-    def _counted(
-        self, method: Callable[..., Awaitable[Any]], *args: Any
-    ) -> Coroutine[Any, Any, Any]:
-        """Counts a coroutine until it starts, so that a missing `await` cannot pass in silence."""
-
-        async def started() -> Any:
-            self.scope.unawaited -= 1
-            return await method(*args)
-
-        self.scope.unawaited += 1
-        return started()
-
-    def _id(self, name: str, arguments: Any) -> str:
+    def _stem(self, name: str, arguments: Any) -> str:
+        session = self.frame.session
         try:
-            stored = self.frame.session.codec.encode(arguments, masked=True)
+            stored = session.codec.encode(arguments, masked=True)
         except Unstorable as error:
             raise Unstorable(
                 f"The arguments of {name!r} must be storable, to replay it. {error}"
             ) from None
-        return self.scope.next_id(f"{safe_key(name)}-{digest(stored)}")
+        if session.codec.classes.include_secrets:
+            session.secrets.collect(arguments)
+        return f"{safe_key(name)}-{digest(stored)}"
 
-    def _prepare(
-        self, tool: Tool[..., Any], args: Mapping[str, Any], check: Callable[[Any], Any] | None
+    def _summary(self, args: Mapping[str, Any]) -> str:
+        masked = self.frame.session.secrets.redact_within(args)
+        return ", ".join([f"{name}={_in_short(value)}" for name, value in masked.items()])
+
+    def _call(
+        self,
+        tool: Tool[..., Any],
+        args: Mapping[str, Any],
+        kind: Kind,
+        check: Callable[[Any], Any] | None,
+        source: JsonData | None = None,
     ) -> Coroutine[Any, Any, Any]:
-        """The id is given now, in the order of the code, and not when the call's task starts."""
-        codec = self.frame.session.codec
+        session, codec = self.frame.session, self.frame.session.codec
         codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
-        id = self._id(tool.name, args)
-        if tool.kind != "model":
-            self.scope.tell_apart(id, lambda: (tool.identity, digest(codec.encode(args))))
-        return self._counted(
-            self._call, ToolCall(id, self.run_id, tool, dict(args), ctx=self), check
-        )
+        call, given = Call(kind, self._stem(tool.name, args), check=check), dict(args)
+        if kind == "tool":
+            call.summary = self._summary(args)
+            call.identity = lambda: (tool.identity, digest(codec.encode(args)))
 
-    async def _call(self, call: ToolCall, check: Callable[[Any], Any] | None) -> Any:
-        work = partial(self.frame.session.executor.execute, call, _InRun(self))
-        marks = {"model": True} if call.tool.kind == "model" else {}
-        result = await self.scope.call(call.id, work, **marks)
-        try:
-            return check(result) if check else result
-        except Exception as error:
-            self.scope.noted(call.id, error)
-            raise
+        def execute(call: Call) -> Awaitable[Any]:
+            made = ToolCall(self.scope.id_of(call), self.run_id, tool, given, ctx=self)
+            made.branch, made.source = call.place[0], source
+            return session.executor.execute(made, RunSite(self, call))
 
-    async def _once(self, name: str, fn: Callable[[], Any]) -> Any:
-        id, work = self.scope.next_id(f"{safe_key(name)}-once"), as_async(fn)
+        return self.scope.prepare(call, execute)
+
+    def _once(self, name: str, fn: Callable[[], Any], call: Call) -> Awaitable[Any]:
         if intercept := self.frame.session.executor.intercept:
-            work = partial(
-                intercept,
-                ToolCall(id, self.run_id, Tool(fn, name=name, kind="once"), {}, ctx=self),
-                work,
-            )
-        return await self.scope.call(id, work)
+            tool = Tool(fn, name=name, kind="once")
+            made = ToolCall(self.scope.id_of(call), self.run_id, tool, {}, ctx=self)
+            made.branch = call.place[0]
+            return intercept(made, as_async(fn))
+        return as_async(fn)()
 
-    async def _ask(self, question: str, hint: Any, payload: Any) -> Any:
-        session, adapter = self.frame.session, TypeAdapter[Any](hint)
-        session.codec.classes.learn(hint)
-        id = self._id("ask", [question, payload])
-
-        async def answered() -> Any:
-            reply = session.reply(id)
-            if isinstance(reply, Answer):
-                try:
-                    return adapter.validate_python(reply.value)
-                except ValidationError as error:
-                    session.reject(id, explain(error))
-            schema = None
-            with suppress(PydanticUserError):
-                schema = adapter.json_schema()
-            request = Request(id, "input", self.node, payload, None, question, self.path, schema)
-            session.note_request(request, dump_hint(hint, session.codec))
-            keep_check(self.run_id, id, adapter)
-            raise Paused([id])
-
-        return await self.scope.call(id, answered)
+    async def _ask(self, question: str, hint: Any, payload: Any, call: Call) -> Any:
+        session, adapter, id = self.frame.session, TypeAdapter[Any](hint), self.scope.id_of(call)
+        if isinstance(reply := session.reply(id), Answer):
+            try:
+                value = validated(adapter, hint, reply.value)
+            except ValidationError as error:
+                session.reject(id, explain(error))
+            else:
+                if session.rehearsal:
+                    raise Paused(())
+                return value
+        schema, hints = None, Hints(session.codec)
+        with suppress(PydanticUserError):
+            schema = adapter.json_schema()
+        question, payload = session.secrets.redact_within([question, payload], afresh=True)
+        request = Request(id, "input", self.node, payload, None, question, self.path, schema)
+        if not self.scope.entry(call):
+            self.scope.note(call)
+        session.note_request(request, hints.dump(hint), is_whole=hints.are_whole)
+        raise Paused([id])
 
     def _stream(self, type: EventType, data: Any) -> None:
         if not self.streaming:
             return
-        emit = partial(
-            self.frame.session.emit, type, node=self.node, path=self.path, id=self.id, data=data
-        )
+        session = self.frame.session
+        data = session.secrets.redact_within(data, afresh=type == "progress")
+        emit = partial(session.emit, type, node=self.node, path=self.path, id=self.id, data=data)
         try:
             asyncio.get_running_loop()
         except RuntimeError:  # in a sync function's thread
             with suppress(RuntimeError):  # which may outlive the run
-                self._loop.call_soon_threadsafe(emit)
+                self.scope.loop.call_soon_threadsafe(emit)
         else:
             emit()
 
 
-class _InRun(Site):
-    """A call made from a node: approval can pause, and a tool's own calls are journaled."""
-
-    def __init__(self, ctx: Context) -> None:
-        self.ctx, self.session = ctx, ctx.frame.session
-        super().__init__(self.session.ledger, self.session.listeners, self.session.clock)
-
-    def notify(self, type: EventType, call: ToolCall, **details: Any) -> None:
-        super().notify(type, call, node=self.ctx.node, path=self.ctx.path, **details)
-
-    async def approved_args(
-        self, call: ToolCall, given: dict[str, Any], port: Any
-    ) -> dict[str, Any]:
-        session, tool = self.session, call.tool
-        reply: Any = session.reply(call.id)
-        if reply is not None:
-            try:
-                return self.decided(call, given, reply)
-            except InvalidArguments as error:
-                session.reject(call.id, error)
-        shown = {
-            name: value
-            for name, value in call.args.items()
-            if name in given or _storable(value, session)
-        }
-        shown = secrets.redact_within(shown)
-        request = Request(call.id, "tool", self.ctx.node, shown, tool.name, path=self.ctx.path)
-        hints = {name: dump_hint(hint, session.codec) for name, hint in tool.parameters.items()}
-        session.note_request(request, {"parameters": hints, "open": tool.takes_any})
-        if decision := await session.consult(request):
-            return self.decided(call, given, decision)
-        raise Paused([call.id])
-
-    async def invoke_with_context(self, call: ToolCall) -> Any:
-        outer = self.ctx
-        retrying = outer.retrying or call.attempts > 1
-        ctx = Context(
-            outer.frame, call.id, outer.node, outer.path, call.attempts, retrying, outer.slot
-        )
-        return await ctx.scope.run(call.tool.run(**call.args, ctx=ctx))
-
-
-def _storable(value: Any, session: Any) -> bool:
-    try:
-        session.codec.encode(value)
-    except Unstorable:
-        return False
-    return True
+def _in_short(value: Any) -> str:
+    """A long value ends in a digest, so that two which begin alike still read differently."""
+    is_simple = value is None or type(value) is bool or (type(value) is str and value.isascii())
+    text = repr(value) if is_simple else json.dumps(shown(value), ensure_ascii=False)
+    return (
+        text if len(text) <= _SUMMARY_WIDTH else f"{text[:_SUMMARY_WIDTH]}... ({digest(text, 3)})"
+    )

@@ -23,16 +23,18 @@ from flowc.ir.graph import FlowGraph, Node, Several
 from flowc.kernel.advice import advice
 from flowc.kernel.context import Context
 from flowc.kernel.gates import pass_gates
+from flowc.kernel.late import collect_threads
 from flowc.kernel.outcome import Outcome, first_halt
 from flowc.kernel.position import Position, ready_among
-from flowc.kernel.raised import chain
-from flowc.kernel.scope import is_cancellation
+from flowc.kernel.raised import masked_error
+from flowc.kernel.refit import still_fits
 from flowc.kernel.session import Pacer, Session, Slot
+from flowc.kernel.tasks import TaskWatch, is_cancellation
 from flowc.requests import Paused
-from flowc.state import secrets
 from flowc.state.codec import thaw
 from flowc.state.merge import Reset
 from flowc.state.schema import Update
+from flowc.state.shown import hides_fields, shown_changes, shown_fields
 from flowc.state.state import Changes, State
 from flowc.tools.functions import resolved
 from flowc.tools.retry import with_retries
@@ -75,9 +77,21 @@ class Frame:
         self.session, self.graph, self.state = session, graph, state
         self.position = position or Position({graph.start})
         self.prefix, self.path, self.retrying = prefix, path, retrying
+        self._collect_secrets(state.values)
 
     async def drive(self) -> None:
         """Takes supersteps until none is left. Raises a `Halt`."""
+        session = self.session
+        if self.prefix:
+            return await self._take_supersteps()
+        watch, session.is_watched = TaskWatch.start(), True
+        try:
+            await self._take_supersteps()
+        finally:
+            watch.stop()
+            session.is_watched = False
+
+    async def _take_supersteps(self) -> None:
         pacer, barrier = Pacer(), None if self.prefix else self.session.barrier
         while self.position.pending:
             if barrier:
@@ -118,10 +132,14 @@ class Frame:
         node, session = self.graph.nodes[name], self.session
         if session.journal.scopes and (recalled := self.recall(name)):
             return recalled
+        if session.rehearsal and not session.rehearsal.reaches(self.visit_id(name)):
+            return Outcome(node, halt=Paused(()))
         if session.clock.stagger and not alone:
             await session.clock.stagger(self.visit_id(name))
         slot = Slot(session.slots) if session.slots else None
         outcome = Outcome(node, targets=node.to)
+        # A sub-flow's nodes run within one of the run's own, which has the watch.
+        watch = None if session.is_watched or self.prefix else TaskWatch.start()
         outside = in_node.set(True)
         try:
             if slot:
@@ -141,12 +159,21 @@ class Frame:
         except (Exception, asyncio.CancelledError) as error:
             if is_cancellation(error):
                 self._notify("node.canceled", name)
+                await self._collect_threads(name, session.late_results.after_cancel)
                 raise
             outcome.halt = error if isinstance(error, ApprovalDenied) else self.failure(name, error)
         finally:
             in_node.reset(outside)
             if slot:
                 slot.release()
+            if watch:
+                watch.stop()
+        if session.fault and not self.prefix:
+            raise session.fault
+        if session.threads:
+            await self._collect_threads(
+                name, session.late_results.after_halt if outcome.halt else 0
+            )
         if session.listeners:  # first, as no event comes again for what the journal holds
             self._report(outcome)
         if not alone or self.prefix or outcome.halt:
@@ -158,6 +185,14 @@ class Frame:
         session, node = self.session, self.graph.nodes[name]
         entry = session.journal.get(self.visit_id(name))
         if "value" in entry:
+            # The run's own visits were refitted before the resume. A sub-flow's are met only now.
+            if (
+                self.prefix
+                and session.is_forced
+                and not still_fits(node, entry, self.state, session.codec)
+            ):
+                session.journal.put(self.visit_id(name), None)
+                return None
             return Outcome.load(node, entry["value"], session.codec, self.state.schema)
         if "paused" in entry and session.still_waits(entry["paused"]):
             return Outcome(node, halt=Paused(entry["paused"]))
@@ -180,6 +215,8 @@ class Frame:
                 for name in set(error.nodes):  # any of them may be the one to fix, so all run again
                     session.journal.put(self.visit_id(name), None)
                 raise self.failure(error.nodes[-1], error) from error
+        if self.state.schema.codec.classes.include_secrets:
+            self._collect_secrets([update for _, update in updates])
         loops = self.position.advance(self.graph, moves)
         if not self.prefix and session.journal.scopes:
             session.journal.scopes.clear()
@@ -190,6 +227,7 @@ class Frame:
     def edit(self, update: Update) -> None:
         """Merges an update between supersteps."""
         changes = self.state.merge([("edit", update)])
+        self._collect_secrets(update)
         if self.session.sinks and not self.prefix:
             self.session.record({"type": "edit", "changes": self.state.delta(changes)})
 
@@ -198,6 +236,8 @@ class Frame:
 
     def failure(self, name: str, error: BaseException, kind: ErrorKind | None = None) -> FlowError:
         """Any error as the failure of a node. One from a sub-flow keeps its kind and its path."""
+        secrets = self.session.secrets
+        known, error = KINDS.get(type(error)), masked_error(error, secrets)
         if isinstance(error, FlowError) and error.result is None:
             own = error.node == name and error.path == name
             failure = FlowError(
@@ -208,9 +248,6 @@ class Frame:
             )
             failure.__cause__ = error.__cause__
             return failure
-        for link in chain(error):
-            secrets.scrub(link)
-        known = KINDS.get(type(error))
         message = secrets.redact(str(error)) if known else secrets.describe(error)
         message += advice(error, self.graph.schema)
         if notes := getattr(error, "__notes__", None):
@@ -229,11 +266,21 @@ class Frame:
                 self, self.visit_id(name), name, self.path + name, attempt, retrying, slot
             )
             returned = await ctx.scope.run(node.run(state.view, ctx))
-            if type(returned) is Several:
-                return [(name, state.schema.check(writes, state.values)) for writes in returned]
-        else:
-            returned = await node.run(state.view)
-        return [(name, state.schema.check(returned, state.values))]
+            try:
+                several = returned if type(returned) is Several else [returned]
+                return [(name, state.schema.check(writes, state.values)) for writes in several]
+            except InvalidUpdate as error:
+                ctx.scope.blame(error)
+                raise
+        return [(name, state.schema.check(await node.run(state.view), state.values))]
+
+    async def _collect_threads(self, name: str, linger: float) -> None:
+        if self.session.threads and not self.prefix:
+            await collect_threads(self.session, self.visit_id(name), linger)
+
+    def _collect_secrets(self, values: Any) -> None:
+        if self.state.schema.codec.classes.include_secrets:
+            self.session.secrets.collect(values)
 
     async def _route(self, outcome: Outcome, alone: bool) -> None:
         node = outcome.node
@@ -279,7 +326,11 @@ class Frame:
             route, picked = outcome.node.route, outcome.picked
             labels = [] if route is None else picked if route.many else [picked]
             data = {"writes": writes, "labels": labels, "to": list(outcome.targets)}
-            self._notify("node.finished", name, data=data)
+            public = None
+            if hides_fields(schema := self.state.schema):
+                shown = [shown_fields(schema, self.state.values, each) for each in writes]
+                public = data | {"writes": shown}
+            self._notify("node.finished", name, data=data, public_data=public)
         elif isinstance(halt, Paused):
             self._notify("node.paused", name, data=halt.ids)
         else:
@@ -306,5 +357,8 @@ class Frame:
                 }
             )
         if session.listeners:
-            data = step | {"changes": self.state.delta(changes, thaw)}
-            session.emit("step.merged", path=self.path.rstrip("/"), data=data)
+            delta, public = self.state.delta(changes, thaw), None
+            data = step | {"changes": delta}
+            if hides_fields(self.state.schema):
+                public = step | {"changes": shown_changes(self.state, delta)}
+            session.emit("step.merged", path=self.path.rstrip("/"), data=data, public_data=public)

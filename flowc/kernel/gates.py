@@ -51,20 +51,23 @@ async def pass_gates(frame: Frame, gated: Sequence[str]) -> None:
             raise frame.failure(name, error) from error
         if isinstance(reply := session.reply(id), Deny):
             raise denial(session.request(id), reply)
-    if waiting := session.journal.unanswered(ids.values()):
+    waiting = session.journal.unanswered(ids.values())
+    if session.rehearsal or not waiting:  # a rehearsal tries the edits that there are so far
+        _apply_edits(frame, ids)
+    if waiting:
         raise Paused(waiting)
-    _apply_edits(frame, ids)
 
 
 async def _request(frame: Frame, name: str, id: str) -> Request:
     session, graph, pause = frame.session, frame.graph, frame.graph.nodes[name].pause
     if "request" not in session.journal.get(id):
         payload = await resolved(pause(frame.state.view)) if callable(pause) else None
+        payload = session.secrets.redact_within(payload, afresh=True)
         request = Request(
             id, "node", name, payload, f"node:{graph.name}.{name}", path=frame.path + name
         )
         expects = {"frame": frame.prefix, "model": session.codec.classes.name(graph.state)}
-        session.note_request(request, expects, loose=True)
+        session.note_request(request, expects, is_whole=not frame.prefix, loose=True)
     return session.request(id)
 
 

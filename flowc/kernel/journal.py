@@ -5,19 +5,37 @@ that made it. An entry is JSON, with some of these keys:
 
 - `value` or `error`: how it finished. `paused`: the requests that it waits for.
 - `request`: what was asked. `reply`: what was answered.
-- `model`: it is a model call. `loose`: a node that runs again need not claim it.
+- `at`: a call's order of finishing, and its place (see `Call.place`).
+- `args`: a call's arguments in short. `model`: it is a model call.
+- `returned`: what the tool returned, if the node has not been given it. It has the `value`, or why
+  that is `unusable`. `thread`: names a thread that still ran the tool when its caller left.
+- `cancelled`: the node gave the call up, this many seconds after its own start.
+- `loose`: a node that runs again need not come to it. `rerun`: a person wants it made again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from flowc.kernel.progress import Scopes, Sink, put_entry
 from flowc.state.codec import Json
 
 Entry = dict[str, Json]
-_WAITING = "run:waiting"
+#: The key, in a scope, of what a retry of its work forgets: see `Journal.forget`.
+RETRY = "+retry"
+#: The ids of the entries about the run itself.
+WAITING, FORCED = "run:waiting", "run:forced"
+
+
+def has_result(entry: Entry) -> bool:
+    """Whether the call's work is done, or may be by now."""
+    return "value" in entry or "returned" in entry or "thread" in entry
+
+
+def is_inside(id: str, outer: str) -> bool:
+    """Whether `id` is of a call, an item or a sub-flow's visit, at any depth, within `outer`."""
+    return id.startswith(outer) and id[len(outer) : len(outer) + 1] in (":", "/")
 
 
 class Journal:
@@ -46,19 +64,30 @@ class Journal:
     def drop(self, id: str, *keys: str) -> None:
         self.put(id, {k: v for k, v in self.get(id).items() if k not in keys} or None)
 
-    def forget(self, scope: str, chosen: Callable[[str, Entry], bool]) -> None:
-        """Makes the chosen calls run again. Their approvals stand.
+    def is_binding(self, scope: str, key: str) -> bool:
+        """Whether work that runs again must come to this entry of its scope."""
+        entry = self.scopes[scope][key]
+        if "loose" in entry:
+            return False
+        is_only_begun = entry.keys() <= {"at", "args", "model", "cancelled"}
+        return not is_only_begun or bool(self.scopes.get(f"{scope}:{key}"))
 
-        They may end differently this time, so what came after them need not be claimed.
+    def forget(self, scope: str, again: Iterable[str], loose: Iterable[str]) -> None:
+        """Makes the calls in `again` run again. Approvals stand, as does what a tool returned.
+
+        They may end differently this time, so the work need not come to those in `loose`, which
+        followed them.
         """
-        diverged = False
-        for key, entry in list(self.scopes.get(scope, {}).items()):
-            if chosen(key, entry):
-                diverged = True
-                self.drop(f"{scope}:{key}", "value", "error", "model")
-                entry = self.get(f"{scope}:{key}")
-            if diverged and entry and "loose" not in entry:
-                self.update(f"{scope}:{key}", loose=True)
+        for id in (f"{scope}:{key}" for key in again):
+            entry = {k: v for k, v in self.get(id).items() if k not in ("error", "cancelled")}
+            if "model" in entry:
+                entry = {k: v for k, v in entry.items() if k in ("at", "request", "reply")}
+            if entry and not (has_result(entry) or self._has_tool_results_inside(id)):
+                entry["loose"] = True
+            self.put(id, entry or None)
+        for id in (f"{scope}:{key}" for key in loose):
+            if (entry := self.get(id)) and entry.get("loose") is not True:
+                self.update(id, loose=True)
 
     def unanswered(self, ids: Iterable[str]) -> list[str]:
         return [id for id in ids if "reply" not in self.get(id)]
@@ -66,9 +95,17 @@ class Journal:
     @property
     def waiting(self) -> list[str]:
         """The requests that the run last paused for, answered since or not."""
-        return list(self.get(_WAITING).get("paused", ()))
+        return list(self.get(WAITING).get("paused", ()))
 
     @waiting.setter
     def waiting(self, ids: list[str]) -> None:
         if ids != self.waiting:
-            self.put(_WAITING, {"paused": ids} if ids else None)
+            self.put(WAITING, {"paused": ids} if ids else None)
+
+    def _has_tool_results_inside(self, id: str) -> bool:
+        return id in self.scopes and any(
+            has_result(entry) and "at" in entry and "model" not in entry
+            for scope, entries in self.scopes.items()
+            if scope == id or is_inside(scope, id)
+            for entry in entries.values()
+        )

@@ -47,7 +47,7 @@ class Outcome:
             return Reset(value) if reset else value
 
         updates = [
-            (node.name, {name: write(*rest) for name, *rest in update})
+            (node.name, {name: write(*rest) for name, *rest in update if name in schema.fields})
             for update in stored["writes"]
         ]
         return cls(node, updates, stored["to"] if node.route else node.to)

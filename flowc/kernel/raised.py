@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from flowc.errors import Unstorable
 from flowc.state.classes import full_name, subclasses
 from flowc.state.codec import Codec, Json
+from flowc.state.secrets import Secrets
+
+E = TypeVar("E", bound=BaseException)
 
 
 def dump_error(error: Exception, codec: Codec) -> Json:
@@ -91,3 +94,44 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
             yield link
             waiting += [link.__cause__, link.__context__]
             waiting += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+
+
+def masked_error(error: E, secrets: Secrets) -> E:
+    """The error, such that its traceback shows no secret, nor those of the errors behind it.
+
+    Most errors are changed in place. One that makes its own message gives way to a stand-in.
+    """
+    if not secrets.exist(afresh=True):
+        return error
+    links = list(chain(error))
+    masked = {id(link): _masked_link(link, secrets) for link in links}
+
+    def relinked(link: Any) -> Any:
+        if isinstance(link, BaseExceptionGroup) and masked[id(link)] is link:
+            members = list(map(relinked, link.exceptions))
+            if members != list(link.exceptions):
+                masked[id(link)] = link.derive(members).with_traceback(link.__traceback__)
+        return masked.get(id(link))
+
+    for link in links:
+        shown, hides_context = relinked(link), link.__suppress_context__
+        shown.__cause__, shown.__context__ = relinked(link.__cause__), relinked(link.__context__)
+        shown.__suppress_context__ = hides_context
+    return masked[id(error)]  # type: ignore[return-value]
+
+
+def _masked_link(error: BaseException, secrets: Secrets) -> BaseException:
+    for name in ("args", "__notes__", "strerror", "filename", "filename2"):
+        with suppress(AttributeError):
+            if (shown := secrets.redact_within(held := getattr(error, name))) != held:
+                setattr(error, name, shown)
+    message = secrets.redact(str(error))
+    if message == str(error) or not isinstance(error, Exception):
+        return error
+    if isinstance(error, ExceptionGroup):
+        stand_in: Exception = ExceptionGroup(secrets.redact(error.message), error.exceptions)
+    else:
+        codec = Codec()
+        said = {"message": codec.encode(message), "args": codec.encode([message])}
+        stand_in = load_error(dump_error(error, codec) | said, codec)
+    return stand_in.with_traceback(error.__traceback__)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from flowc.errors import InputError, InvalidUpdate, ResumeError, Unstorable
-from flowc.ir.graph import END, FlowGraph
+from flowc.ir.graph import END, FlowGraph, Node
 from flowc.ir.shape import Shape, differences
+from flowc.kernel.journal import Entry
 from flowc.kernel.outcome import Outcome
 from flowc.kernel.progress import Progress, Record
-from flowc.state.codec import thaw
-from flowc.state.schema import Values, invalid
+from flowc.state.codec import Codec, thaw
+from flowc.state.schema import Schema, Values, invalid
 from flowc.state.state import State
 
 
@@ -37,6 +39,23 @@ def stored_values(graph: FlowGraph, past: Progress, shape: Shape, names: Iterabl
     return values
 
 
+def remembered_values(graph: FlowGraph, past: Progress, shape: Shape, force: str | None) -> Values:
+    """What a thread carries on from its last run. `force` says how to insist, unless that is done.
+
+    Raises `ResumeError` if a remembered field may have been renamed, which would empty the thread.
+    """
+    fields = {part.split("'")[1] for part in shape if re.fullmatch(r"field '[^']*'", part)}
+    new = [name for name in graph.remember if name not in fields]
+    gone = sorted(fields - graph.schema.fields.keys())
+    if new and gone and force:
+        raise ResumeError(
+            f"The flow has changed since the thread's last run: field {gone[0]!r} was removed, and "
+            f"the remembered field {new[0]!r} was added. If that is a renaming, undo it, or the "
+            f"thread would lose what it holds. To go on with {new[0]!r} empty, run with {force}."
+        )
+    return stored_values(graph, past, shape, graph.remember)
+
+
 def refit(graph: FlowGraph, past: Progress, shape: Shape) -> list[Record]:
     """The records that make a stored run fit a changed flow. Raises `ResumeError` if none can."""
     if gone := [name for name in past.pending if name not in graph.nodes]:
@@ -57,16 +76,30 @@ def refit(graph: FlowGraph, past: Progress, shape: Shape) -> list[Record]:
     records: list[Record] = [{"type": "edit", "changes": state.delta(dict.fromkeys(changed))}]
     for name in past.pending:
         scope, key = f"{graph.name}:{name}", str(past.visits.get(name, 0) + 1)
-        finished = past.journal.get(scope, {}).get(key, {}).get("value")
-        if finished and not _still_fits(graph, name, finished, state):
+        entry = past.journal.get(scope, {}).get(key, {})
+        if "value" in entry and not still_fits(graph.nodes[name], entry, state, graph.schema.codec):
             records.append({"type": "entry", "scope": scope, "key": key, "entry": None})
     return records
 
 
-def _still_fits(graph: FlowGraph, name: str, finished: object, state: State) -> bool:
-    node, schema = graph.nodes[name], graph.schema
+def refitted_state(schema: Schema, values: Values) -> State:
+    """A sub-flow's first state, under a model that may have changed. Raises `InputError`."""
+    kept: Values = {}
+    for name in filter(values.__contains__, schema.fields):
+        try:
+            schema.fields[name].validate_type(values[name])
+        except ValueError as error:
+            cause = invalid(name, error)
+            raise InputError(f"A stored value does not fit its new type: {cause}") from None
+        kept[name] = values[name]
+    return State.begin(schema, None, kept)
+
+
+def still_fits(node: Node, entry: Entry, state: State, codec: Codec) -> bool:
+    """Whether a finished visit's writes and targets are good for the flow as it is now."""
+    schema = state.schema
     try:
-        outcome = Outcome.load(node, finished, schema.codec, schema)
+        outcome = Outcome.load(node, entry["value"], codec, schema)
         same = all(
             schema.check(thaw(update), state.values) == update for _, update in outcome.updates
         )

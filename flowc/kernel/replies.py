@@ -12,7 +12,8 @@ from flowc.kernel.gates import as_update, combined
 from flowc.kernel.session import Session
 from flowc.requests import Answer, Approve, Deny, Reply, reply_to_dict
 from flowc.state.codec import Json
-from flowc.state.hints import kept_check, load_hint
+from flowc.state.hints import load_hint
+from flowc.state.json_data import validated
 from flowc.state.merge import Reset
 from flowc.state.schema import Schema
 
@@ -52,8 +53,6 @@ def _check_reply(session: Session, id: str, reply: Any) -> None:
         if not isinstance(reply, Answer):
             raise ValueError("it is a question, which takes Answer(value).")
         _validate(expects, reply.value, session)
-        if whole := kept_check(session.run_id, id):
-            whole.validate_python(reply.value)
     elif not isinstance(reply, Approve | Deny):
         raise ValueError("it asks for approval, and takes Approve() or Deny().")
     elif isinstance(reply, Approve) and not isinstance(reply.edit or {}, Mapping):
@@ -78,7 +77,7 @@ def _validate(stored_hint: Json, value: Any, session: Session) -> None:
         adapter = TypeAdapter(hint)
     except PydanticUserError:
         adapter = TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
-    adapter.validate_python(value)
+    validated(adapter, hint, value)
 
 
 def _check_gate_edits(frame: Frame, replies: Mapping[str, Reply]) -> None:

@@ -8,7 +8,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from flowc.errors import ErrorKind, ResumeError
 from flowc.requests import Request
-from flowc.state.codec import plain, thaw
+from flowc.state.codec import thaw
+from flowc.state.shown import shown_state
 from flowc.state.state import State
 from flowc.tools.ledger import LedgerEntry
 
@@ -74,12 +75,12 @@ class FlowResult(Generic[S]):
         return self._model
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as JSON data, with secrets masked."""
+        """The result as JSON data for people, without secrets or what the state's model hides."""
         error = self.error
         return {
             "run_id": self.run_id,
             "status": self.status,
-            "state": plain(self._state.values),
+            "state": shown_state(self._state.schema, self._state.values),
             "visits": self.visits,
             "steps": self.steps,
             "pending": [request.to_dict() for request in self.pending],

@@ -11,13 +11,17 @@ from flowc.events import EventType
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.frame import Frame
 from flowc.kernel.gates import denial
+from flowc.kernel.journal import FORCED
+from flowc.kernel.late import forget_threads
 from flowc.kernel.outcome import HALTS
 from flowc.kernel.position import Position
 from flowc.kernel.progress import Progress, Record, Scopes, status_record
+from flowc.kernel.rehearsal import rehearse
 from flowc.kernel.replies import check_replies
 from flowc.kernel.result import Failure, FlowResult, Status
 from flowc.kernel.session import Options, Session
 from flowc.requests import Deny, Paused, Reply, Request
+from flowc.state.json_data import JsonData
 from flowc.state.schema import Values
 from flowc.state.state import State
 
@@ -44,6 +48,8 @@ class Run:
         self.status: Status = "running"
         self.error: FlowError | None = None
         self.reason: str | None = None
+        #: Whether this resume goes on even if a node no longer repeats its calls.
+        self.is_forced = False
         #: A runner sets these, for the result's checkpoint.
         self.target, self.revision = "", 0
         if graph.children:
@@ -62,7 +68,7 @@ class Run:
         session = Session(
             run_id or options.executor.clock.new_run_id(), options, graph.schema.codec
         )
-        if remembered is not None and isinstance(input, Mapping):
+        if remembered is not None:
             input = _first_turn(graph, input, remembered)
         return cls(graph, session, session.clock.first_state("", graph.schema, input, remembered))
 
@@ -95,6 +101,8 @@ class Run:
             session.apply(record)
             return
         self.frame.state.apply(record["changes"])
+        if session.codec.classes.include_secrets:
+            session.secrets.collect([self.frame.state.values[name] for name in record["changes"]])
         if record["type"] == "step":
             for name in record["nodes"]:
                 position.visits[name] = position.visits.get(name, 0) + 1
@@ -134,7 +142,11 @@ class Run:
 
     def check(self, replies: Mapping[str, Reply]) -> None:
         """Raises `ResumeError` unless every reply can be accepted."""
-        check_replies(self.frame, self._open_ids(), replies)
+        check_replies(self.frame, self._open_ids(), self._unless_standing(replies))
+
+    async def rehearse(self, replies: Mapping[str, Reply]) -> None:
+        """After `check`: raises `ResumeError` if a node would refuse one of the replies."""
+        await rehearse(self, replies)
 
     def start(self, replies: Mapping[str, Reply] | None = None) -> None:
         """Begins or resumes, with replies that passed `check`. A denied gate raises its `Halt`."""
@@ -142,6 +154,8 @@ class Run:
         self.status, self.error = "running", None
         for id, reply in (replies or {}).items():
             session.note_reply(id, reply)
+        if self.is_forced or session.is_forced:
+            session.journal.put(FORCED, {"loose": True} if self.is_forced else None)
         if session.sinks:
             self._record_status()
         if session.listeners:
@@ -165,6 +179,8 @@ class Run:
             self.status, self.error = "canceled", None
         if halt is not None:
             session.journal.waiting = halt.ids if isinstance(halt, Paused) else []
+        if session.threads or session.threads_taken:
+            forget_threads(session, for_good=self.status in ("done", "denied"))
         if self.error:
             self.error.result = self.result()
         if session.sinks:
@@ -205,6 +221,12 @@ class Run:
             (self.graph.name, self.target, self.revision),
         )
 
+    def _unless_standing(self, replies: Mapping[str, Reply]) -> Mapping[str, Reply]:
+        """After a mismatch, the resume may be repeated word for word. Its replies had no effect."""
+        if not (self.error and self.error.kind == "replay" and isinstance(replies, Mapping)):
+            return replies
+        return {id: r for id, r in replies.items() if r is None or r != self.session.reply(str(id))}
+
     def _open_ids(self) -> list[str]:
         journal = self.session.journal
         return (
@@ -223,8 +245,12 @@ class Run:
         self.session.record(status_record(at, self.status, self._stored_error()))
 
 
-def _first_turn(graph: FlowGraph, input: Mapping[str, Any], remembered: Values) -> Values:
+def _first_turn(graph: FlowGraph, input: Any, remembered: Values) -> Any:
     """Later turns may give a list field one element, so a thread's first turn may too."""
+    if isinstance(input, JsonData):
+        return input.part(_first_turn(graph, input.data, remembered))
+    if not isinstance(input, Mapping):
+        return input
     lists = {name for name in graph.remember if graph.merges[name].kind in ("append", "keyed")}
     lists -= remembered.keys()
     return {k: [v] if k in lists and not isinstance(v, list) else v for k, v in input.items()}

@@ -1,191 +1,401 @@
 """One attempt at a piece of journaled work: a node's visit, an item, or a tool that has a `ctx`.
 
-It hands out call ids, replays finished calls, and makes sure that a pause or failure waits for
-the calls that run beside it.
+It gives each call its entry in the journal, replays those that have finished, and stores the
+others' results before the work sees them.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
-from flowc.errors import ApprovalDenied, ReplayError, Unstorable, UsageError
-from flowc.kernel.raised import chain, dump_error, load_error
+from flowc.errors import ApprovalDenied, InvalidUpdate, UsageError
+from flowc.kernel.calls import Call, failed_with, following, preceding, to_retry
+from flowc.kernel.conductor import Conductor
+from flowc.kernel.journal import RETRY, Entry, has_result
+from flowc.kernel.matching import Matching
+from flowc.kernel.raised import dump_error, load_error
 from flowc.kernel.session import Session
+from flowc.kernel.tasks import Task, is_cancellation, task_owner
 from flowc.requests import Paused
 
 T = TypeVar("T")
-#: How long a pausing node waits for its other tasks to make a new call, or to repeat an old one.
-BRANCH_GRACE, REPLAY_GRACE = 1.0, 5.0
-_POLL = 0.002
-#: Turns of the event loop that let a branch's failure reach the node ahead of a pause.
-_TURNS = 12
-
-
-def is_cancellation(error: BaseException) -> bool:
-    """Whether this task was really cancelled. Code that just raises `CancelledError` has failed."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
+Work = Callable[[Call], Awaitable[Any]]
+#: How much longer than before a replayed call waits for the node to cancel it, in seconds.
+_CANCEL_MARGIN = 2.0
 
 
 class Scope:
-    __slots__ = (
-        "_callers", "_closed", "_errors", "_occurrences", "_owner", "_parked", "_running",
-        "_started", "_tasks", "_unclaimed", "_unwinding", "_waiting", "id", "session", "unawaited",
-    )  # fmt: skip
+    # Most scopes are of work that makes no call, so all else is made on first use.
+    matching: Matching | None = None
+    _conducted = _closed = False
+    _order = 0
 
     def __init__(self, session: Session, id: str, retrying: bool) -> None:
         self.session, self.id = session, id
-        self._unclaimed: set[str] = set()
+        self.loop, self._owner = asyncio.get_running_loop(), asyncio.current_task()
         if entries := session.journal.scopes.get(id):
-            if retrying:
-                session.journal.forget(id, lambda _, entry: "error" in entry or "model" in entry)
-            self._unclaimed = {key for key, entry in entries.items() if "loose" not in entry}
-        self._owner = asyncio.current_task()
-        self._tasks: set[Any] = set()  # other tasks that have made calls
-        self._occurrences: dict[str, int] = {}
-        self._callers: dict[str, tuple[Any, Callable[[], object]]] = {}
-        self._errors: dict[str, tuple[Exception, int]] = {}  # with how many calls had started
-        self._waiting: dict[int, list[str]] = {}  # request ids, by their call's place in line
-        self._parked: set[Any] = set()  # tasks whose call waits for a reply
-        self._started = self._running = self.unawaited = 0
-        self._closed = self._unwinding = False
+            if retry := entries.get(RETRY):
+                session.journal.put(f"{id}:{RETRY}", None)
+                if retrying:
+                    session.journal.forget(id, retry["again"], retry["loose"])
+            self.matching = Matching(entries, lambda key: session.journal.is_binding(id, key))
+            self._order = self.matching.last_order
 
-    def next_id(self, stem: str) -> str:
-        """The id for one more call with this callee and these arguments."""
-        occurrence = self._occurrences[stem] = self._occurrences.get(stem, 0) + 1
-        return self.claim(f"{stem}-{occurrence}")
+    @cached_property
+    def _conductor(self) -> Conductor:
+        self._conducted, self._began = True, self.loop.time()
+        self._calls: list[Call] = []
+        self._unstarted: dict[Call, Coroutine[Any, Any, Any]] = {}
+        #: By stem: how many calls were made, and the last number that a new one was given.
+        self._made: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
+        self._latest: dict[object, Call] = {}  # by stem, and by stem and place
+        self._unseen: dict[str, Call] = {}
+        self._requests: dict[tuple[int, ...], list[str]] = {}  # by their calls' ranks
+        return Conductor(self, self._owner)
 
-    def tell_apart(self, id: str, identity: Callable[[], object]) -> None:
-        """Refuses different calls with one key from parallel branches: timing would match them."""
-        try:
-            task = asyncio.current_task()
-        except RuntimeError:  # a sync function is making the call, to return it
-            task = self._owner
-        first_task, first = self._callers.setdefault(id.rpartition("-")[0], (task, identity))
-        if first_task is not task and first() != identity():
-            raise UsageError(
-                f"Parallel branches make calls of {callee(id)!r} that a replay could not tell "
-                "apart: they differ only in their function or in a secret. Give each tool its "
-                "own name=, or pass an argument that differs."
-            )
+    @property
+    def awaits_calls(self) -> bool:
+        """Whether the work has yet to repeat some call that it made before."""
+        return bool(self.matching and self.matching.required)
+
+    def spawn(self, name: str, create: Callable[[], Task]) -> Task:
+        return self._conductor.branches.spawn(name, create)
 
     def claim(self, key: str) -> str:
-        self._unclaimed.discard(key)
+        """The id of an entry that the work names itself, such as an item's."""
+        if self.matching:
+            self.matching.claim(key)
         return f"{self.id}:{key}"
 
-    async def call(self, id: str, work: Callable[[], Awaitable[Any]], **marks: Any) -> Any:
-        """What the call gave before, or else the result of `work()`, which is journaled."""
-        journal, codec, task = self.session.journal, self.session.codec, asyncio.current_task()
-        entry = journal.get(id)
+    def assign(self, call: Call, key: str) -> None:
+        call.key = key
+        self.claim(key)
+
+    def id_of(self, call: Call) -> str:
+        return f"{self.id}:{call.key}"
+
+    def entry(self, call: Call) -> Entry:
+        return self.session.journal.get(self.id_of(call))
+
+    def let_go(self, keys: Iterable[str]) -> None:
+        """Stops requiring these entries. They still replay, if the work does come to them."""
+        assert self.matching is not None
+        for key in keys:
+            self.matching.required.discard(key)
+            self.session.journal.update(f"{self.id}:{key}", loose="forced")
+
+    def note(self, call: Call, *dropped: str, **changes: Any) -> None:
+        """Journals something of a call, with what a replay needs to find it again."""
+        self._order += 1
+        entry = self.entry(call) | changes | {"at": [self._order, *call.place]}
+        if call.kind in ("model", "turn"):
+            entry["model"] = True
+        elif call.summary:
+            entry["args"] = call.summary
+        self.session.journal.put(self.id_of(call), {k: entry[k] for k in entry if k not in dropped})
+
+    def unseen_result(self, call: Call) -> Call:
+        """The call whose entry may hold a result for this one, that the work has never been given.
+
+        That is an equal call that timed out, or whose hook failed, if this one follows it. Whoever
+        tries again by hand, a model included, thus gets what the tool did return.
+        """
+        earlier = self._unseen.get(call.stem)
+        return self._unseen.pop(call.stem) if earlier and preceding([call])(earlier) else call
+
+    # Calls
+
+    def prepare(self, call: Call, work: Work) -> Coroutine[Any, Any, Any]:
+        """Places the call now, in the order of the code, and not when its task starts."""
+        _ = self._conductor
+        if self._is_on_loop():
+            self._place(call)
+        self._unstarted[call] = coroutine = self._perform(call, work)
+        return coroutine
+
+    async def stored(self) -> None:
+        """Returns once the journal is durable. If the store fails, the whole run stops."""
+        if save := self.session.save:
+            try:
+                await save()
+            except Exception as error:
+                self.session.fault = error
+        if self.session.fault:
+            self._conductor.stop()
+            raise Paused(())
+
+    def _is_on_loop(self) -> bool:
+        try:
+            return asyncio.get_running_loop() is self.loop
+        except RuntimeError:  # a sync function is making the call, to return it
+            return False
+
+    def _place(self, call: Call, *, in_root: bool = False) -> None:
+        branches, stem = self._conductor.branches, call.stem
+        branch = call.branch = branches.root if in_root else branches.current()
+        spot = (stem, branch.path, branch.last_call)
+        equal, twin = self._latest.get(stem), self._latest.get(spot)
+        for other in (equal, twin):
+            if other and other.branch is not branch:
+                _refuse_confusion(call, other, same_place=other is twin)
+        call.place = (branch.path, branch.last_call, twin.place[2] + 1 if twin else 0)
+        call.made, branch.has_called = branches.tick(), True
+        call.cleans_up = isinstance(sys.exception(), asyncio.CancelledError)
+        self._latest[stem] = self._latest[spot] = call
+        self._calls.append(call)
+        if call.summary or call.kind == "turn":  # a call without arguments tells no branch apart
+            branch.last_call = stem
+        if self.matching:
+            self._made[stem] = occurrence = self._made.get(stem, 0) + 1
+            if key := self.matching.exact(call, occurrence):
+                self.assign(call, key)
+        if not (call.key or (self.matching and self.matching.may_match(call))):
+            self._number(call)
+
+    def _number(self, call: Call) -> None:
+        number, taken = (
+            self._numbers.get(call.stem, 0) + 1,
+            self.session.journal.scopes.get(self.id),
+        )
+        while taken and f"{call.stem}-{number}" in taken:
+            number += 1
+        self._numbers[call.stem], call.key = number, f"{call.stem}-{number}"
+
+    async def _perform(self, call: Call, work: Work, *, in_root: bool = False) -> Any:
+        self._unstarted.pop(call, None)
+        if not self._is_on_loop():  # a sync function awaits it on an event loop of its own
+            moved = self._perform(call, work, in_root=True)
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(moved, self.loop))
+        conductor = self._conductor
         if self._closed:
             raise asyncio.CancelledError
-        if self._unwinding and not entry:
-            raise Paused(())  # if the pause was swallowed, this call rests on a missing answer
-        if task is not self._owner:
-            self._tasks.add(task)
-        self._started += 1
-        if "value" in entry:
-            return codec.decode(entry["value"])
-        if "error" in entry:
-            raise self.noted(id, load_error(entry["error"], codec))
-        place = self._started
-        self._running += 1
+        if conductor.stopped or self.session.fault:
+            raise Paused(())  # if a pause was swallowed, this call rests on a missing answer
+        if not call.made:
+            self._place(call, in_root=in_root)
+        branch = conductor.branches.current()
+        branch.has_called, rank = True, branch.next_rank()
         try:
-            value = await work()
-        except Paused as pause:
-            self._waiting[place] = pause.ids
-        except Exception as error:
-            journal.update(id, error=dump_error(error, codec))
-            raise self.noted(id, error) from error.__cause__
-        else:
-            try:
-                journal.update(id, value=codec.encode(value), **marks)
-            except Unstorable as error:
-                raise Unstorable(f"The result of {callee(id)!r}: {error}") from None
-            return value
+            if self.matching and (entry := await self._finished_entry(call)):
+                value = self._replayed(call, entry)
+            else:
+                value = await self._made_anew(call, work, rank)
+            if self.session.codec.classes.include_secrets:
+                self.session.secrets.collect(value)
+            return call.check(value) if call.check else value
+        except (Exception, asyncio.CancelledError) as error:
+            call.error = error
+            if not (isinstance(error, Exception) or conductor.stopped or self._closed):
+                self._requests.pop(rank, None)  # the node no longer waits for the reply
+                self._note_cancelled(call)
+            if call.kind == "tool" and call.key and has_result(self.entry(call.holder or call)):
+                self._unseen[call.stem] = call.holder or call
+            raise
         finally:
-            self._running -= 1
-        await self._unwind(place)
+            call.ended = conductor.branches.tick()
+
+    def _note_cancelled(self, call: Call) -> None:
+        """The node has given the call up, as `wait_for` does, and must do so again on a replay."""
+        if not call.key:
+            self._number(call)
+        if "cancelled" not in self.entry(call):
+            self.note(call, cancelled=round(self.loop.time() - self._began, 1))
+
+    async def _finished_entry(self, call: Call) -> Entry | None:
+        """The entry to replay or, once the call is free to be made anew, None."""
+        conductor = self._conductor
+        if not call.key:
+            await conductor.wait(conductor.unmatched, call)
+        if not call.key:
+            self._number(call)
+        if (seconds := self.entry(call).get("cancelled")) is not None:
+            call.replayed = True
+            await conductor.wait(conductor.hanging, call, 1.5 * seconds + _CANCEL_MARGIN)
+            self.session.journal.drop(self.id_of(call), "cancelled")
+        entry = self.entry(call)
+        call.replayed = "value" in entry or "error" in entry
+        if call.replayed:
+            await conductor.wait_to_replay(call, entry["at"][0] if "at" in entry else 0)
+            return entry
+        has_no_effect = call.kind == "once" or (call.kind == "ask" and entry)
+        if self.awaits_calls and not has_no_effect and not self.session.rehearsal:
+            await conductor.wait(conductor.held, call)
+        return None
+
+    def _replayed(self, call: Call, entry: Entry) -> Any:
+        session = self.session
+        if call.kind == "tool":
+            self.unseen_result(call)  # which it has used up, if there was one
+        if "value" in entry:
+            return session.stored_result(self.id_of(call), entry)
+        raise load_error(entry["error"], session.codec)
+
+    async def _made_anew(self, call: Call, work: Work, rank: tuple[int, ...]) -> Any:
+        conductor, session = self._conductor, self.session
+        branch = conductor.branches.current()
+        before, outside = branch.state, task_owner.set(None)
+        conductor.branches.move(branch, "calling")
+        try:
+            if session.rehearsal and not session.rehearsal.reaches(self.id_of(call)):
+                raise Paused(())
+            return await self._journaled(call, work)
+        except Paused as pause:
+            if conductor.stopped:
+                raise
+            self._requests[rank] = pause.ids
+            if "at" not in self.entry(call):
+                self.note(call)
+        finally:
+            conductor.branches.move(branch, before)
+            task_owner.reset(outside)
+        await conductor.wait(conductor.parked, call)
+
+    async def _journaled(self, call: Call, work: Work) -> Any:
+        session = self.session
+        try:
+            value = await work(call)
+            result = session.result_to_store(value)
+            if "unusable" in result:
+                if call.kind == "tool":
+                    self.note(call, returned=result)
+                session.stored_result(self.id_of(call), result, is_final=call.kind == "tool")
+        except Exception as error:
+            self.note(call, "rerun", error=dump_error(error, session.codec))
+            await self.stored()
+            raise
+        # A value that the code did not ask for before must not stand in the way of a rollback.
+        loose = {"loose": True} if call.kind == "once" and self.awaits_calls else {}
+        self.note(
+            call, "rerun", "returned", "thread", *() if loose else ["loose"], **result, **loose
+        )
+        if session.save or session.fault:
+            await self.stored()
+        return value
+
+    # The work itself
 
     async def run(self, body: Awaitable[T]) -> T:
         """Awaits the work of this scope. Raises `Paused` if any part of it waits for a reply."""
-        failure: BaseException | None = None
+        owner: list[Any] = [self]
+        outside, failure = task_owner.set(owner), None
         try:
-            try:
-                result = await body
-            except Paused as pause:
-                self._waiting[0] = [] if self._unwinding else pause.ids
-            except BaseException as error:
-                if is_cancellation(error) or isinstance(error, KeyboardInterrupt | SystemExit):
-                    raise
-                # An error that follows a pause may be its effect. If not, it will come again.
-                failure = None if self._unwinding else error
-            if self.unawaited:
-                await asyncio.sleep(0)  # a task that was only just created has not begun
-            if self._tasks:
-                pausing = failure is None and self._waiting
-                await self._settle(lambda: pausing and self._unclaimed, REPLAY_GRACE)
+            result = await body
+        except BaseException as error:
+            failure = error
+        finally:
+            task_owner.reset(outside)
+        try:
+            if self._conducted or self.matching:
+                failure = await self._conclude(failure)
         finally:
             self._closed = True
-            for task in self._tasks if self._running else ():  # their calls must not outlive it
-                task.cancel()
+            owner.clear()
         if failure is not None:
-            self._forget_escaped(failure)
-            self._check_awaited(failure)
             raise _denial_in(failure) or failure
-        if self._unclaimed:
-            raise _not_replayed(self._unclaimed)
-        if self._waiting:
-            raise Paused(id for _, ids in sorted(self._waiting.items()) for id in ids)
-        self._check_awaited(None)
         return result
 
-    async def _unwind(self, place: int) -> NoReturn:
-        """Raises `Paused` once the other branches have finished or paused too.
+    def blame(self, error: InvalidUpdate) -> None:
+        """Names the calls whose results may be what does not fit, as a retry will replay them."""
+        calls = self._calls if self._conducted else ()
+        ids = [self.id_of(c) for c in calls if c.kind == "tool" and "value" in self.entry(c)]
+        if ids:
+            error.add_note(
+                f"after the call {', '.join(ids[-3:])}; if its result is at fault, make it again "
+                "with rerun=[CALL_ID] (--rerun CALL_ID)"
+            )
 
-        Any sooner, a TaskGroup would cancel their calls, or a `gather` pass the pause as a value.
-        """
-        self._parked.add(asyncio.current_task())
-        if self._tasks or self.unawaited:
-            await asyncio.sleep(0)
-            await self._settle(self._has_busy_branch, BRANCH_GRACE)
-            for _ in range(_TURNS):
-                await asyncio.sleep(0)
-        self._unwinding = True
-        raise Paused(self._waiting[place])
+    async def _conclude(self, failure: BaseException | None) -> BaseException | None:
+        """What the work raises in the end, given what its body raised."""
+        conductor = self._conductor
+        if conductor.cancelled_root and self._owner:
+            self._owner.uncancel()
+        is_final = failure and (
+            is_cancellation(failure) or isinstance(failure, KeyboardInterrupt | SystemExit)
+        )
+        if isinstance(failure, GeneratorExit):
+            return failure
+        if conductor.stopped and not is_final:
+            failure = None  # it may be an effect of the unwinding. If not, it will come again.
+        elif isinstance(failure, Paused):
+            self._requests[()], failure = failure.ids, None
+        try:
+            if not is_final:
+                await conductor.wait_to_end(failed=failure is not None)
+        except asyncio.CancelledError as cancellation:
+            failure = cancellation
+        await self._close(keeping_idle_tasks=failure is None and not conductor.stopped)
+        if failure is None and (conductor.mismatch or self._requests or self.session.fault):
+            ids = (id for _, ids in sorted(self._requests.items()) for id in ids)
+            return conductor.mismatch or Paused(ids)
+        self._note_what_to_repeat(failure)
+        if isinstance(failure, InvalidUpdate):
+            self.blame(failure)
+        if any(map(_is_unstarted, self._unstarted.values())) and (
+            failure is None or "coroutine" in str(failure).lower()
+        ):
+            _never_awaited(failure)
+        return failure
 
-    def _has_busy_branch(self) -> bool:
-        return not self._unwinding and not all(task.done() for task in self._tasks - self._parked)
+    async def _close(self, *, keeping_idle_tasks: bool) -> None:
+        """No call outlives the work, and none begins after it."""
+        conductor = self._conductor
+        conductor.close()
+        others = [branch for branch in conductor.branches.live.values() if branch.parent]
+        in_calls = [branch.task for branch in others if branch.task and branch.state != "free"]
+        for branch in others:
+            if branch.task and (branch.state != "free" or not keeping_idle_tasks):
+                _ = conductor.idleness.can_call(branch) and branch.task.cancel()
+        self._closed = True
+        if in_calls:  # each may have a thread to account for
+            await asyncio.wait(in_calls)
 
-    async def _settle(self, unsettled: Callable[[], object], grace: float) -> None:
-        """Waits for calls in flight, and while `unsettled()` until `grace` after the last."""
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + grace
-        while self._running or (loop.time() < deadline and unsettled()):
-            if self._running:
-                deadline = loop.time() + grace
-            await asyncio.sleep(_POLL)
+    def _note_what_to_repeat(self, failure: BaseException | None) -> None:
+        journal, calls = self.session.journal, [call for call in self._calls if call.key]
+        if all(call.error is None and call.kind not in ("model", "turn") for call in calls):
+            return
 
-    def noted(self, id: str, error: Exception) -> Exception:
-        """Notes that a call led to this error, in case it goes on to fail the work."""
-        self._errors[id.rpartition(":")[2]] = (error, self._started)
-        return error
+        def keys(again: list[Call]) -> tuple[list[str], list[str]]:
+            # While it has yet to come to some of its calls, those may rest on what has replayed.
+            again = [call for call in again if not (call.replayed and self.awaits_calls)]
+            return [c.key for c in again], [c.key for c in filter(following(again), calls)]
 
-    def _forget_escaped(self, failure: BaseException) -> None:
-        """Calls whose errors failed the work run again on a resume. Caught errors replay."""
-        links = {id(link) for link in chain(failure)}
-        keys = {key for key, (error, _) in self._errors.items() if id(error) in links}
-        if keys:
-            keys |= {key for key, (_, started) in self._errors.items() if started == self._started}
-            self.session.journal.forget(self.id, lambda key, _: key in keys)
+        if failure is not None:
+            journal.forget(self.id, *keys(failed_with(failure, calls)))
+        again, loose = keys(to_retry(calls, lambda call: has_result(self.entry(call))))
+        if again:
+            journal.put(f"{self.id}:{RETRY}", {"again": again, "loose": loose})
 
-    def _check_awaited(self, failure: BaseException | None) -> None:
-        if self.unawaited and (failure is None or "coroutine" in str(failure).lower()):
-            raise TypeError(
-                "A ctx.call, ctx.ask or ctx.once never ran. Put `await` before it."
-            ) from failure
+
+def _refuse_confusion(call: Call, other: Call, *, same_place: bool) -> None:
+    """Refuses calls from two branches that a replay could match only by their timing."""
+    if same_place:
+        raise UsageError(
+            f"Parallel branches make equal calls of {call.callee!r} that a replay could not tell "
+            "apart, as they were started from a thread or a callback, or as a bare asyncio.Task. "
+            "Start them with gather, a TaskGroup or create_task, or pass an argument that differs."
+        )
+    if call.identity and other.identity and call.identity() != other.identity():
+        raise UsageError(
+            f"Parallel branches make calls of {call.callee!r} that a replay could not tell "
+            "apart: they differ only in their function or in a secret. Give each tool its "
+            "own name=, or pass an argument that differs."
+        )
+
+
+def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:
+    return inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
+
+
+def _never_awaited(failure: BaseException | None) -> NoReturn:
+    raise TypeError(
+        "A ctx.call, ctx.ask or ctx.once never ran. Put `await` before it."
+    ) from failure
 
 
 def _denial_in(error: BaseException) -> BaseException | None:
@@ -193,15 +403,3 @@ def _denial_in(error: BaseException) -> BaseException | None:
     if not isinstance(error, BaseExceptionGroup) or error.split(ApprovalDenied)[1]:
         return None
     return _denial_in(error.exceptions[0]) or error.exceptions[0]
-
-
-def callee(key: str) -> str:
-    return key.rpartition(":")[2].rsplit("-", 2)[0]
-
-
-def _not_replayed(keys: Iterable[str]) -> ReplayError:
-    names = ", ".join(sorted({repr(callee(key)) for key in keys})[:5])
-    return ReplayError(
-        f"It ran again, but did not repeat its earlier call of {names} with the same arguments. "
-        "Get clocks, ids and random values with `await ctx.once(name, fn)`, so that they replay."
-    )

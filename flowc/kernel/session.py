@@ -6,19 +6,23 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flowc.errors import Unstorable, UsageError
+from flowc.errors import Unstorable, UnusableResult, UsageError
 from flowc.events import Event, EventType, Listener, publish
-from flowc.kernel.journal import Journal
+from flowc.kernel.journal import FORCED, Entry, Journal
+from flowc.kernel.late import LateResults
 from flowc.kernel.progress import Progress, Record, Scopes, Sink
 from flowc.kernel.spread import Spread
 from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
-from flowc.state import secrets
 from flowc.state.codec import Codec, Json
+from flowc.state.secrets import DepsSecrets, Secrets
 from flowc.tools.executor import Executor
 from flowc.tools.ledger import Ledger, LedgerEntry
 from flowc.tools.site import ask_port
+
+if TYPE_CHECKING:
+    from flowc.kernel.rehearsal import Rehearsal
 
 DEFAULT_MAX_STEPS = 10_000
 _YIELD_EVERY = 64
@@ -36,9 +40,13 @@ class Options:
     listeners: Sequence[Listener] = ()
     #: Kept with each new run, in the first record of a durable store.
     notes: Mapping[str, str] = field(default_factory=dict)
+    deps_secrets: DepsSecrets | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        secrets.remember_within(self.deps)
+        if self.deps is not None and not (
+            self.deps_secrets and self.deps_secrets.deps is self.deps
+        ):
+            object.__setattr__(self, "deps_secrets", DepsSecrets(self.deps))
         for name, value in (("concurrency", self.concurrency), ("max_steps", self.max_steps)):
             least = 1 if name == "concurrency" else 0
             if (value is not None or not least) and (type(value) is not int or value < least):
@@ -46,6 +54,20 @@ class Options:
 
 
 class Session:
+    spread: Spread | None = None
+    #: `Frame.drive` awaits this before each of the run's supersteps, for records to be stored.
+    barrier: Callable[[], Awaitable[None]] | None = None
+    #: Returns once all records so far are durable. A call's result waits for it. None if the run
+    #: does not outlive the process.
+    save: Callable[[], Awaitable[None]] | None = None
+    #: Why `save` failed. The run then stops as if it had crashed.
+    fault: Exception | None = None
+    late_results = LateResults()
+    #: Set in a copy of the run that only checks replies.
+    rehearsal: Rehearsal | None = None
+    #: Whether a `TaskWatch` is in place for as long as the run advances.
+    is_watched = False
+
     def __init__(
         self, run_id: str, options: Options, codec: Codec, past: Progress | None = None
     ) -> None:
@@ -63,20 +85,35 @@ class Session:
         self.slots = asyncio.Semaphore(options.concurrency) if options.concurrency else None
         #: Why replies failed the checks that only their node could make, by request id.
         self.rejected: dict[str, str] = {}
-        self.spread: Spread | None = None
-        #: `Frame.drive` awaits this before each of the run's supersteps, for records to be stored.
-        self.barrier: Callable[[], Awaitable[None]] | None = None
+        self.secrets = Secrets(deps=options.deps_secrets)
+        #: The names of threads that outlived their calls: by call id, and those that have ended.
+        self.threads: dict[str, str] = {}
+        self.threads_taken: list[str] = []
+        for scope, stored in past.journal.items() if past else ():
+            self.threads |= {
+                f"{scope}:{k}": e["thread"] for k, e in stored.items() if "thread" in e
+            }
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether this resume goes on even if the code no longer fits what is journaled."""
+        return bool(self.journal.get(FORCED))
 
     def fork(self, options: Options, scopes: Scopes) -> Session:
         """A session with its own sinks and listeners, and this journal. The guards stay shared."""
         session = Session(self.run_id, options, self.codec, Progress(journal=scopes))
         session.ledger = self.ledger.fork(_ledger_recorder(session.sinks, len(self.ledger.entries)))
+        session.secrets = self.secrets
         return session
 
     def apply(self, record: Record) -> None:
         """Takes on an `entry` or a `call` from another process, as if it had been made here."""
         if record["type"] == "entry":
-            self.journal.put(f"{record['scope']}:{record['key']}", record["entry"])
+            self.journal.put(id := f"{record['scope']}:{record['key']}", record["entry"])
+            if name := (record["entry"] or {}).get("thread"):
+                self.threads[id] = name
+            else:
+                self.threads.pop(id, None)
         elif record["type"] == "call":
             entry = LedgerEntry(**record["entry"])
             self.ledger.admit(entry.tool, entry.call_id, None, None)
@@ -88,7 +125,30 @@ class Session:
 
     def emit(self, type: EventType, **details: Any) -> None:
         streams = self.streams if type in ("token", "progress") else ()
-        publish(Event(type, self.run_id, self.clock.now(), **details), [*self.listeners, *streams])
+        event = Event(type, self.run_id, self.clock.now(), **details, secrets=self.secrets)
+        publish(event, [*self.listeners, *streams])
+
+    def result_to_store(self, value: Any) -> Entry:
+        """A call's `value` as JSON, or else why it is `unusable`."""
+        try:
+            return {"value": self.codec.encode(value)}
+        except Unstorable as error:
+            return {"unusable": str(error)}
+
+    def stored_result(self, id: str, stored: Entry, *, is_final: bool = True) -> Any:
+        """The inverse of `result_to_store`. `is_final` is false if a resume calls again."""
+        doubts: list[str] = []
+        try:
+            if "unusable" in stored:
+                raise Unstorable(stored["unusable"])
+            value = self.codec.decode(stored["value"], doubts=doubts)
+            if doubts and not self.is_forced:
+                raise Unstorable(f"{doubts[0]}. Undo that, or resume with force=True (--force).")
+        except (Unstorable, ValueError) as error:  # the second is from an enum that has changed
+            if not is_final:
+                raise Unstorable(f"The result of {id}: {error}") from None
+            raise UnusableResult(id, str(error)) from None
+        return value
 
     def request(self, id: str) -> Request:
         stored = self.journal.get(id)["request"]
@@ -102,11 +162,13 @@ class Session:
         stored = self.journal.get(id).get("reply")
         return None if stored is None else reply_from_dict(self.codec.decode(stored))
 
-    def note_request(self, request: Request, expects: Json, **entry: Any) -> None:
-        """Journals a request. `expects` is what a reply is checked against."""
+    def note_request(
+        self, request: Request, expects: Json, *, is_whole: bool, **entry: Any
+    ) -> None:
+        """Journals a request. A reply is checked against `expects`, in full if that `is_whole`."""
         names = ("kind", "node", "payload", "tool", "question", "path", "schema")
         fields = self.codec.encode({name: getattr(request, name) for name in names})
-        stored = {"fields": fields, "expects": expects}
+        stored = {"fields": fields, "expects": expects, "whole": is_whole}
         if self.journal.get(request.id).get("request") != stored:
             self.journal.update(request.id, request=stored, **entry)
 
@@ -115,7 +177,7 @@ class Session:
 
     def reject(self, id: str, why: object) -> None:
         self.journal.drop(id, "reply")
-        self.rejected[id] = str(why)
+        self.rejected[id] = self.secrets.redact(str(why))
 
     async def consult(self, request: Request) -> Approve | Deny | None:
         """The approval port's decision, which is journaled like any other reply."""
@@ -126,7 +188,7 @@ class Session:
 
     def still_waits(self, ids: list[str]) -> bool:
         """Whether work that paused for these requests has no reason to run again yet."""
-        return self.executor.approval is None and self.journal.unanswered(ids) == ids
+        return self.executor.approval is None and bool(ids) and self.journal.unanswered(ids) == ids
 
 
 def _ledger_recorder(sinks: list[Sink], index: int) -> Any:

@@ -14,7 +14,7 @@ class _Held:
 
 
 class Connections:
-    """One `make()` for each event loop. Every `run_sync` has a loop of its own."""
+    """One `make()` for each event loop."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make = make

@@ -139,7 +139,7 @@ class Conversation:
     async def _ask(
         self, messages: list[Message], request: Any, read: Callable[[Any], T], ctx: Context
     ) -> T:
-        return await ctx.call_checked(self.model.as_tool(), {"messages": messages} | request, read)
+        return await ctx.take_turn(self.model.as_tool(), {"messages": messages} | request, read)
 
     def _answer(self, text: str) -> Any:
         answer = output_of(self.output).read(text)

@@ -16,7 +16,7 @@ from flowc.errors import MissingExtra
 from flowc.models.chat_completions import ReplyReader, request_body
 from flowc.models.connections import Connections
 from flowc.models.protocol import Model, ModelError, ModelReply, ModelRequest, OnToken
-from flowc.state import secrets
+from flowc.state.secrets import Secrets
 
 #: A run fails, and can be resumed, rather than wait longer than this for a retry. In seconds.
 LONGEST_WAIT = 300.0
@@ -127,8 +127,7 @@ class OpenAIModel(Model):
         )
 
     def _failure(self, error: Exception, client: Any) -> ModelError:
-        key = SecretStr(client.api_key)
-        secrets.remember(key)
+        secrets = Secrets(SecretStr(client.api_key))
         body, status = getattr(error, "body", None), getattr(error, "status_code", None)
         said = body.get("message", body) if isinstance(body, Mapping) else body
         detail = secrets.redact(str(said or str(error.__cause__ or "") or error))[:_SHOWN]

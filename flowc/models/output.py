@@ -1,16 +1,18 @@
 """Reads a model's text as the type that was asked for."""
 
+import json
 import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError, create_model
-from pydantic_core import from_json
+from pydantic import ConfigDict, TypeAdapter, ValidationError, create_model
 
 from flowc.errors import explain
+from flowc.state.json_data import JsonData, read_number, validated
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_ANY = TypeAdapter[Any](Any, config=ConfigDict(defer_build=True))
 
 
 class Output:
@@ -21,7 +23,7 @@ class Output:
         self.schema: dict[str, Any] | None = None
         if hint is str:
             return
-        self._adapter: TypeAdapter[Any] = TypeAdapter(hint)
+        self._hint, self._adapter = hint, TypeAdapter[Any](hint)
         self.schema = self._adapter.json_schema()
         # Servers want an object with properties at the top, so anything else goes inside one.
         self._wrapper: Any = None
@@ -37,9 +39,10 @@ class Output:
         if not text.startswith(("{", "[", '"')) and (fenced := _FENCED.search(text)):
             text = fenced[1]
         try:
-            if self._wrapper and _is_wrapped(text):
-                return self._wrapper.model_validate_json(text).value
-            return self._adapter.validate_json(text)
+            data = _parsed(text)
+            if self._wrapper and isinstance(data.data, dict) and data.data.keys() == {"value"}:
+                return validated(self._wrapper.__pydantic_validator__, self._wrapper, data).value
+            return validated(self._adapter, self._hint, data)
         except ValidationError as error:
             if self._wrapper:  # a choice, which a model may give without its quotes
                 with suppress(ValidationError):
@@ -47,11 +50,9 @@ class Output:
             raise ValueError(explain(error)) from None
 
 
-def _is_wrapped(text: str) -> bool:
-    with suppress(ValueError):
-        data = from_json(text)
-        return isinstance(data, dict) and data.keys() == {"value"}
-    return False
+def _parsed(text: str) -> JsonData:
+    _ANY.validate_json(text)  # whose errors the model is shown, and which bounds the nesting
+    return JsonData(json.loads(text, parse_float=read_number))
 
 
 _cached = lru_cache(maxsize=256)(Output)

@@ -1,5 +1,6 @@
 """The tools that a model may call: how they are shown to it, and how its calls are answered."""
 
+import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -11,7 +12,7 @@ from flowc.actions.map import ends_the_run
 from flowc.errors import InvalidArguments, StoreError, Unstorable, UsageError, did_you_mean
 from flowc.kernel.context import Context
 from flowc.models.protocol import Message, as_text
-from flowc.state import secrets
+from flowc.state.json_data import JsonData, read_number
 from flowc.tools.tool import Tool
 
 _LONGEST_NAME = 64
@@ -63,12 +64,12 @@ class Toolbox:
         try:
             if name not in self._tools:
                 raise UsageError(f"There is no tool {name!r}. {did_you_mean(name, self._tools)}")
-            content = as_text(await ctx.call(self._tools[name], **_parsed(arguments)))
+            content = as_text(await ctx.call_with_json(self._tools[name], _parsed(arguments)))
         except Exception as error:
             # A result that was not stored cannot replay, so a pause would make its call again.
             if ends_the_run(error) or isinstance(error, Unstorable | StoreError):
                 raise
-            content = f"Error: {secrets.describe(error)}"
+            content = f"Error: {ctx.frame.session.secrets.describe(error)}"
         return {"role": "tool", "tool_call_id": call["id"], "content": content}
 
 
@@ -77,11 +78,12 @@ def _schema(tool: Tool[..., Any]) -> dict[str, Any]:
     return tool.json_schema()
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def _parsed(text: str) -> JsonData:
     try:
-        arguments = from_json(text)
+        from_json(text)  # whose errors the model is shown, and which bounds the nesting
+        arguments = json.loads(text, parse_float=read_number)
     except ValueError as error:
         raise InvalidArguments(f"The arguments are not valid JSON: {error}") from None
     if not isinstance(arguments, dict):
         raise InvalidArguments("The arguments must be a JSON object.")
-    return arguments
+    return JsonData(arguments)

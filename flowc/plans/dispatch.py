@@ -15,11 +15,10 @@ from flowc.ir.graph import END, Action, FlowGraph, Mistake
 from flowc.ir.mistakes import signature_mistake
 from flowc.kernel.context import Context
 from flowc.kernel.outcome import first_halt
-from flowc.kernel.scope import is_cancellation
+from flowc.kernel.tasks import is_cancellation
 from flowc.plans.status import unmet_needs
 from flowc.plans.tasks import PlanState, Task, TaskResult
 from flowc.requests import Paused
-from flowc.state import secrets
 from flowc.state.frozen import frozen_list
 from flowc.state.merge import Reset
 from flowc.state.schema import Schema
@@ -108,7 +107,11 @@ class Dispatch(Action):
         except (Exception, asyncio.CancelledError) as error:
             if is_cancellation(error) or ends_the_run(error):
                 raise
-            message = error.message if isinstance(error, FlowError) else secrets.describe(error)
+            message = (
+                error.message
+                if isinstance(error, FlowError)
+                else ctx.frame.session.secrets.describe(error)
+            )
             return TaskResult(task.id, None, True, message)
 
     def mistakes(self, schema: Schema) -> Iterator[Mistake]:

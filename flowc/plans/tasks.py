@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
-from flowc.state.codec import in_order, thaw
+from flowc.state.codec import thaw
 from flowc.state.merge import Merge
+from flowc.state.sets import in_order
 
 # A misspelt `prerequisites` must not be dropped, and models like to number their tasks.
 _CONFIG = ConfigDict(extra="forbid", coerce_numbers_to_str=True)

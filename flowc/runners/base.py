@@ -6,7 +6,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from types import ModuleType
@@ -15,16 +15,18 @@ from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from flowc.errors import FlowError, ResumeError, UsageError
 from flowc.events import Event, Listener
 from flowc.ir.graph import FlowLike
+from flowc.kernel.late import collect_threads
 from flowc.kernel.progress import Progress, Record
 from flowc.kernel.result import FlowCheckpoint, FlowResult
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
 from flowc.requests import Reply
 from flowc.runners.active import POLL, ActiveRun, events_of
+from flowc.runners.late import StoredLateResults
 from flowc.runners.registry import Registry
 from flowc.stores import StoreLocation, open_store
 from flowc.tools.executor import Executor
-from flowc.tools.functions import block_on
+from flowc.tools.loop import KeptLoop
 
 S = TypeVar("S")
 Replies = Mapping[str, Reply]
@@ -40,6 +42,21 @@ class RunnerOptions(TypedDict, total=False):
     deps: Any
     listeners: Sequence[Listener]
     notes: Mapping[str, str]
+
+
+class RunOptions(TypedDict, total=False):
+    run_id: str | None
+    #: The thread whose remembered fields the run starts from.
+    thread: str | None
+    #: Carries the thread on even if a remembered field seems to have been renamed.
+    force: bool
+
+
+class ResumeOptions(TypedDict, total=False):
+    #: Goes on under a changed flow, and past calls that a node no longer repeats.
+    force: bool
+    #: The ids of finished calls to make again.
+    rerun: Collection[str]
 
 
 class Runner(ABC, Generic[S]):
@@ -63,6 +80,7 @@ class Runner(ABC, Generic[S]):
         self._active: dict[str, ActiveRun] = {}
         self._background: dict[str, asyncio.Task[FlowResult[S]]] = {}
         self._finished: deque[str] = deque()
+        self._loop = KeptLoop()
 
     # What a target supplies
 
@@ -74,7 +92,7 @@ class Runner(ABC, Generic[S]):
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
         """The same for a restored run, with replies that have passed `run.check`.
 
-        `refitting` are records that a forced resume has applied to it, yet to be stored.
+        `refitting` are records that `force` or `rerun` has applied to it, yet to be stored.
         """
 
     @abstractmethod
@@ -94,56 +112,62 @@ class Runner(ABC, Generic[S]):
 
     # What users call
 
-    async def run(
-        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
-    ) -> FlowResult[S]:
+    async def run(self, input: Any = None, **options: Unpack[RunOptions]) -> FlowResult[S]:
         """Runs until the flow is done, pauses, or is denied or canceled. Raises `FlowError`."""
-        return await self._drive(await self._new(input, run_id, thread))
+        return await self._drive(await self._new(input, **options))
 
     async def resume(
-        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+        self,
+        run: str | FlowCheckpoint,
+        answers: Replies | None = None,
+        **options: Unpack[ResumeOptions],
     ) -> FlowResult[S]:
         """Goes on with a run that paused, failed, crashed or was canceled. Raises `ResumeError`."""
-        return await self._drive(await self._reopen(run, answers or {}, force))
+        return await self._drive(await self._reopen(run, answers or {}, **options))
 
-    def run_sync(
-        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
-    ) -> FlowResult[S]:
-        return block_on(self.run(input, run_id=run_id, thread=thread))
+    def run_sync(self, input: Any = None, **options: Unpack[RunOptions]) -> FlowResult[S]:
+        return self._loop.run(self.run(input, **options))
 
     def resume_sync(
-        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+        self,
+        run: str | FlowCheckpoint,
+        answers: Replies | None = None,
+        **options: Unpack[ResumeOptions],
     ) -> FlowResult[S]:
-        return block_on(self.resume(run, answers, force=force))
+        return self._loop.run(self.resume(run, answers, **options))
 
-    async def start(
-        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
-    ) -> str:
+    async def start(self, input: Any = None, **options: Unpack[RunOptions]) -> str:
         """Starts a run in the background, and returns its id once it is stored."""
-        active = await self._new(input, run_id, thread)
+        active = await self._new(input, **options)
         self._spawn(active)
         return active.run.id
 
     async def start_resume(
-        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+        self,
+        run: str | FlowCheckpoint,
+        answers: Replies | None = None,
+        **options: Unpack[ResumeOptions],
     ) -> str:
-        active = await self._reopen(run, answers or {}, force)
+        active = await self._reopen(run, answers or {}, **options)
         self._spawn(active)
         return active.run.id
 
     async def stream(
-        self, input: Any = None, *, run_id: str | None = None, thread: str | None = None
+        self, input: Any = None, **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event, None]:
         """Like `run`, but yields events. The last has the result. Leaving early cancels the run."""
-        active = await self._new(input, run_id, thread)
+        active = await self._new(input, **options)
         async with aclosing(events_of(active, self._spawn(active))) as events:
             async for event in events:
                 yield event
 
     async def stream_resume(
-        self, run: str | FlowCheckpoint, answers: Replies | None = None, *, force: bool = False
+        self,
+        run: str | FlowCheckpoint,
+        answers: Replies | None = None,
+        **options: Unpack[ResumeOptions],
     ) -> AsyncGenerator[Event, None]:
-        active = await self._reopen(run, answers or {}, force)
+        active = await self._reopen(run, answers or {}, **options)
         async with aclosing(events_of(active, self._spawn(active))) as events:
             async for event in events:
                 yield event
@@ -155,6 +179,9 @@ class Runner(ABC, Generic[S]):
         info = await self.store.io(self._registry.info, run_id)
         run = (await self._registry.restore(info, force=True)).run
         run.status = await self.store.io(self.store.status, info)
+        if run.session.threads:  # their calls belong in the ledger, if they have ended
+            run.session.late_results = StoredLateResults(self.store, run.id)
+            await collect_threads(run.session, None)
         if run.status != "failed":
             run.error = None
         return run.result()
@@ -203,7 +230,9 @@ class Runner(ABC, Generic[S]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _new(self, input: Any, run_id: str | None, thread: str | None) -> ActiveRun:
+    async def _new(
+        self, input: Any, run_id: str | None = None, thread: str | None = None, force: bool = False
+    ) -> ActiveRun:
         for name, value in (("run_id", run_id), ("thread", thread)):
             if value is not None and not (isinstance(value, str) and value and value.isprintable()):
                 raise UsageError(f"{name}={value!r} must be printable text.")
@@ -211,7 +240,9 @@ class Runner(ABC, Generic[S]):
         store, registry = self.store, self._registry
         free_thread = await store.claiming(registry.claim_thread, thread) if thread else None
         try:
-            remembered, superseded = await registry.remembered(thread) if thread else (None, [])
+            remembered, superseded = (
+                await registry.remembered(thread, force=force) if thread else (None, [])
+            )
             run = Run.begin(self.graph, self.options, input, run_id, remembered)
             info, release = await store.claiming(registry.create, run, thread)
         finally:
@@ -222,13 +253,18 @@ class Runner(ABC, Generic[S]):
         return self._activate(ActiveRun(run, info, release, partial(self._begin, run)))
 
     async def _reopen(
-        self, which: str | FlowCheckpoint, replies: Replies, force: bool
+        self,
+        which: str | FlowCheckpoint,
+        replies: Replies,
+        force: bool = False,
+        rerun: Collection[str] = (),
     ) -> ActiveRun:
         store, registry = self.store, self._registry
         info, release = await store.claiming(registry.reclaim, which)
         try:
-            run, begun, refitting = await registry.restore(info, force=force)
+            run, begun, refitting = await registry.restore(info, force=force, rerun=rerun)
             run.check(replies)
+            await run.rehearse(replies)
             await self._reach()
             info = await store.io(store.move, info, "running", run.session.clock.now())
         except BaseException:
@@ -244,8 +280,15 @@ class Runner(ABC, Generic[S]):
         run.status, run.error = "running", None
         if self.store.durable:
             run.session.sinks.append(partial(self._log, run.id))
+            run.session.save = self._stored
+            run.session.late_results = StoredLateResults(self.store, run.id)
         self._active[run.id] = active
         return active
+
+    async def _stored(self) -> None:
+        """Returns once the records that `_log` has queued are on disk."""
+        await asyncio.sleep(0)  # other calls and runs that are at this point then share the write
+        self.store.flush()
 
     def _spawn(self, active: ActiveRun) -> asyncio.Task[FlowResult[S]]:
         run_id = active.run.id

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
 from typing import TypeVar, Unpack
 
@@ -26,6 +25,7 @@ class FlowRunner(Runner[S]):
 
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
         if self.store.durable:
+            # No node runs before the last step, or the replies that let it run, are on disk.
             run.session.barrier = self._stored
         else:
             self._in_memory[run.id] = run
@@ -44,8 +44,3 @@ class FlowRunner(Runner[S]):
 
     def _log(self, run_id: str, record: Record) -> None:
         self.store.append(run_id, record)
-
-    async def _stored(self) -> None:
-        """No node runs before the last step, or the replies that let it run, are on disk."""
-        await asyncio.sleep(0)  # other runs that are at this point then share the one write
-        self.store.flush()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from flowc.errors import ResumeError, StoreError, ThreadBusy, UnknownRun, UsageE
 from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Progress, Record
-from flowc.kernel.refit import changed_flow, refit, stored_values
+from flowc.kernel.refit import changed_flow, refit, remembered_values
+from flowc.kernel.rerun import rerun_records
 from flowc.kernel.result import FlowCheckpoint
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
@@ -21,13 +22,14 @@ from flowc.stores.base import UNFINISHED, Release, RunInfo, Store
 
 #: Outlasts a process that holds a claim only to see whether the run is alive, in seconds.
 _CLAIM_WAIT = 0.05
+_FORCE = "force=True (--force)"
 
 
 class Restored(NamedTuple):
     run: Run
     #: False if the process died before the engine had stored anything.
     begun: bool
-    #: What was applied to make the run fit a changed flow.
+    #: What was applied to make the run fit a changed flow, or to make calls run again.
     refitting: list[Record]
 
 
@@ -104,7 +106,7 @@ class Registry:
             raise
         return info, release
 
-    async def restore(self, info: RunInfo, *, force: bool) -> Restored:
+    async def restore(self, info: RunInfo, *, force: bool, rerun: Collection[str] = ()) -> Restored:
         store, stored = self.store, await self.load(info.run_id)
         past = stored or Progress.of((await store.io(store.records, info.run_id))[:1])
         if not past.run_id:
@@ -113,10 +115,12 @@ class Registry:
         if info.shape != self.digest:
             shape = await store.io(store.shape, info.shape)
             if not force:
-                raise changed_flow(info.run_id, shape, self.shape, "force=True (--force)")
-            for record in (refitting := refit(self.graph, past, shape)):
-                past.apply(record)
+                raise changed_flow(info.run_id, shape, self.shape, _FORCE)
+            refitting = refit(self.graph, past, shape)
+        for record in (refitting := rerun_records(past, rerun) + refitting):
+            past.apply(record)
         run = Run.restore(self.graph, self.options, past)
+        run.is_forced = force
         run.target, run.revision = self.target, info.revision
         if info.status == "canceled":
             run.status = "canceled"
@@ -149,7 +153,7 @@ class Registry:
             raise
         return release
 
-    async def remembered(self, thread: str) -> tuple[Values, list[str]]:
+    async def remembered(self, thread: str, *, force: bool) -> tuple[Values, list[str]]:
         """The thread's remembered fields, and the run that it no longer needs, if there is one."""
         store = self.store
         done = await store.io(self._on_thread, thread, "done")
@@ -159,7 +163,7 @@ class Registry:
         past, shape = await self.load(info.run_id), await store.io(store.shape, info.shape)
         if past is None:
             raise StoreError(f"The store has lost {info.run_id}, the last run on {thread!r}.")
-        values = stored_values(self.graph, past, shape, self.graph.remember)
+        values = remembered_values(self.graph, past, shape, None if force else _FORCE)
         return values, [older.run_id for older in done[1:]]
 
     def _on_thread(self, thread: str, *statuses: str) -> list[RunInfo]:

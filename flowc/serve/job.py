@@ -6,10 +6,12 @@ import asyncio
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Unpack
 
 from flowc.errors import FlowcError, ResumeError, StoreError, UnknownRun
 from flowc.events import Event
 from flowc.requests import Reply
+from flowc.runners.base import ResumeOptions
 from flowc.serve.recorder import Recorder
 from flowc.serve.served import Served
 from flowc.serve.task import Task
@@ -48,11 +50,11 @@ class Job:
             return await self.begin()
         status = await store.io(store.status, info)
         if status == "crashed" or (status == "canceled" and task.interrupted):
-            await self.resume({}, force=False)
+            await self.resume({})
 
-    async def resume(self, replies: Mapping[str, Reply], *, force: bool) -> None:
+    async def resume(self, replies: Mapping[str, Reply], **options: Unpack[ResumeOptions]) -> None:
         try:
-            await self._runner.start_resume(self.task.id, replies, force=force)
+            await self._runner.start_resume(self.task.id, replies, **options)
         except UnknownRun:
             if replies or self.task.executions:
                 raise

@@ -14,7 +14,6 @@ from flowc.serve.archive import Archive
 from flowc.serve.feed import Feed
 from flowc.serve.served import Served
 from flowc.serve.task import VERBS, Call, Task, TaskStatus, fields_of, masked, usage
-from flowc.state import secrets
 from flowc.state.codec import plain
 
 _STATUSES: dict[str, TaskStatus] = {
@@ -115,4 +114,4 @@ class Recorder:
 
 
 def _described(error: Exception) -> dict[str, Any]:
-    return {"kind": type(error).__name__, "node": None, "message": secrets.redact(str(error))}
+    return {"kind": type(error).__name__, "node": None, "message": str(error)}

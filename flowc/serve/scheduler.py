@@ -7,7 +7,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -16,6 +16,7 @@ from flowc.canvas.settings import MIB
 from flowc.errors import FlowcError, ResumeError, StoreError, UsageError
 from flowc.events import Event
 from flowc.requests import Reply
+from flowc.runners.base import ResumeOptions
 from flowc.serve.bounds import Bounds, Busy
 from flowc.serve.catalog import Catalog
 from flowc.serve.job import Job
@@ -86,7 +87,9 @@ class Scheduler:
                 await self._catch_up(task)
         return task
 
-    async def resume(self, task: Task, replies: Mapping[str, Reply], force: bool) -> None:
+    async def resume(
+        self, task: Task, replies: Mapping[str, Reply], **options: Unpack[ResumeOptions]
+    ) -> None:
         async with self._lock(task.id):
             if not (task.paused or task.terminated):
                 raise ResumeError(f"Task {task.id!r} is {task.status}. Wait until it pauses.")
@@ -94,7 +97,7 @@ class Scheduler:
                 raise Busy("Too many tasks are running. Try again in a moment.")
             job = await self._new_job(task)
             try:
-                await job.resume(replies, force=force)
+                await job.resume(replies, **options)
             except BaseException:
                 self._drop(job)
                 raise

@@ -16,6 +16,8 @@ from flowc.kernel.result import FlowResult
 from flowc.runners.base import Runner
 from flowc.serve.task import masked
 from flowc.state.codec import plain
+from flowc.state.json_data import JsonData, with_floats
+from flowc.state.shown import shown_fields
 from flowc.state.state import State
 
 #: What FlowGram leaves out of a snapshot's `data`.
@@ -35,9 +37,10 @@ class Served:
 
     def accept(self, inputs: Any) -> tuple[Any, dict[str, Any]]:
         """The inputs to store, and to show. Raises `InputError`."""
-        if is_too_deep(inputs):
+        data = inputs.data if isinstance(inputs, JsonData) else inputs
+        if is_too_deep(data):
             raise InputError(f"Invalid input: it is nested over {MAX_DEPTH} deep. Flatten it.")
-        given, shown = self._checked({} if inputs is None else inputs)
+        given, shown = self._checked({} if data is None else inputs)
         try:
             return self.graph.schema.codec.encode(given), shown
         except Unstorable as error:
@@ -72,12 +75,13 @@ class Served:
         return {"": self.graph}, {}
 
     def _checked(self, inputs: Any) -> tuple[Any, dict[str, Any]]:
-        values = State.begin(self.graph.schema, inputs, None).values
-        if isinstance(inputs, Mapping):  # the defaults are the run's to make
-            fields = self.graph.state.model_fields
-            named = [n for n in values if n in inputs or fields[n].alias in inputs]
-            values = {name: values[name] for name in named}
-        return inputs, masked(values)
+        schema = self.graph.schema
+        whole = values = State.begin(schema, inputs, None).values
+        data = inputs.data if isinstance(inputs, JsonData) else inputs
+        if isinstance(data, Mapping):  # the defaults are the run's to make
+            named = {schema.input_names[key] for key in data}
+            values = {name: value for name, value in whole.items() if name in named}
+        return inputs, masked(shown_fields(schema, whole, values))
 
 
 class ServedCanvas(Served):
@@ -103,6 +107,7 @@ class ServedCanvas(Served):
         return {"": self.graph, **bodies}, {node.name: node.id for node in nodes}
 
     def _checked(self, inputs: Any) -> tuple[Any, dict[str, Any]]:
+        inputs = with_floats(inputs) if isinstance(inputs, JsonData) else inputs
         for problem in canvas.input_problems(self.graph, inputs):
             raise InputError(problem.message)
         return canvas.canvas_input(self.graph, inputs), canvas.masked_inputs(self.graph, inputs)

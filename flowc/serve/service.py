@@ -6,7 +6,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack, cast
 
 from flowc.canvas import Settings, default_settings, validate_canvas
@@ -151,12 +151,17 @@ class TaskService:
         return task
 
     async def resume(
-        self, id: str, answers: Mapping[str, Any] | None = None, *, force: bool = False
+        self,
+        id: str,
+        answers: Mapping[str, Any] | None = None,
+        *,
+        force: bool = False,
+        rerun: Collection[str] = (),
     ) -> None:
         """Answers a paused task, or tries a failed or canceled one again. Raises `ResumeError`."""
         self._require_open()
         replies = {request: reply_from_dict(reply) for request, reply in (answers or {}).items()}
-        await self._scheduler.resume(await self.report(id), replies, force)
+        await self._scheduler.resume(await self.report(id), replies, force=force, rerun=rerun)
         await self._archive.flush()
 
     async def cancel(self, id: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from flowc.canvas.executions import Execution, ExecutionStatus
 from flowc.canvas.masking import Vault
 from flowc.state.codec import plain
+from flowc.state.shown import shown
 
 TaskStatus = Literal["pending", "processing", "succeeded", "failed", "canceled"]
 ENDED = ("succeeded", "failed", "canceled")
@@ -121,4 +122,4 @@ def fields_of(record: Execution | Call | TaskEvent) -> dict[str, Any]:
 
 def masked(value: Any) -> Any:
     """A Python flow's value as JSON, without secrets, nor what goes by the name of a key."""
-    return plain(Vault().conceal(plain(value)))
+    return plain(Vault().conceal(shown(value)))

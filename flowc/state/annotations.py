@@ -53,6 +53,15 @@ def members(cls: type) -> dict[str, Any]:
     return {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
 
 
+def input_names(model: Any) -> dict[str, str]:
+    """The field of a pydantic class that each key of an input sets: its own name, or an alias."""
+    names: dict[str, str] = {}
+    for name, info in model.__pydantic_fields__.items():
+        choices = getattr(info.validation_alias, "choices", [info.validation_alias])
+        names |= {getattr(alias, "path", [alias])[0]: name for alias in choices if alias}
+    return names | {name: name for name in model.__pydantic_fields__}
+
+
 def classes_in(annotation: Any, seen: dict[int, Any] | None = None) -> Iterator[type]:
     """Every class that an annotation names, at any depth."""
     seen = {} if seen is None else seen

@@ -13,6 +13,8 @@ from weakref import WeakSet
 
 from flowc.errors import Unstorable
 from flowc.state.annotations import classes_in
+from flowc.state.records import ReadOnly
+from flowc.state.secrets import is_secret
 
 
 def module_name(name: str) -> str:
@@ -29,8 +31,9 @@ def full_name(cls: type) -> str:
 def subclasses(cls: type) -> Iterator[type]:
     children: list[type] = type.__subclasses__(cls)
     for child in children:
-        yield child
-        yield from subclasses(child)
+        if ReadOnly not in child.__bases__:
+            yield child
+            yield from subclasses(child)
 
 
 def _loaded(name: str) -> Any:
@@ -52,6 +55,8 @@ class Classes:
         self._by_name: dict[str, type] = {}
         self._names: dict[type, str] = {}
         self._sources: WeakSet[Any] = WeakSet()
+        #: While this is false, no value of the flow needs searching for secrets.
+        self.include_secrets = False
 
     def learn(self, annotation: Any) -> None:
         if not (isinstance(annotation, type) and annotation in self._names):
@@ -96,6 +101,7 @@ class Classes:
 
     def _add(self, cls: type) -> str:
         if cls not in self._names:
+            self.include_secrets |= is_secret(cls)
             name = full_name(cls)
             while name in self._by_name:  # a factory made several classes with one name
                 name += "'"

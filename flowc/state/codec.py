@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, time
 from enum import Enum
 from types import NoneType
@@ -21,15 +21,9 @@ from pydantic_core import to_jsonable_python
 from flowc.errors import Unstorable, a_type
 from flowc.state import records, secrets
 from flowc.state.classes import Classes
-from flowc.state.frozen import (
-    FrozenDict,
-    FrozenList,
-    FrozenSet,
-    frozen_dict,
-    frozen_list,
-    frozen_set,
-)
+from flowc.state.frozen import FrozenDict, FrozenList, frozen_dict, frozen_list
 from flowc.state.scalars import BY_TAG, SCALARS, is_text_class, with_standard_zone
+from flowc.state.sets import FrozenSet, SortedFrozenset, SortedSet, frozen_set, in_order
 
 Json = Any
 MAX_DEPTH = 100
@@ -37,8 +31,13 @@ _LARGEST_EXACT_INT = 2**53
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ATOMS = frozenset({NoneType, bool, *SCALARS} - {datetime, time})
 _FROZEN = _ATOMS | {FrozenList, FrozenDict, FrozenSet}
-_GROUPS: dict[type, str] = {tuple: "tuple", set: "set", FrozenSet: "set", frozenset: "frozenset"}
+_GROUPS: dict[type, str] = {
+    tuple: "tuple",
+    **dict.fromkeys((set, SortedSet, FrozenSet), "set"),
+    **dict.fromkeys((frozenset, SortedFrozenset), "frozenset"),
+}
 _GROUP_TYPES = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_FROZEN_GROUPS: dict[str, Any] = {"tuple": tuple, "set": frozen_set, "frozenset": SortedFrozenset}
 
 #: Compact ASCII text, which no database reorders, rounds or refuses.
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -78,11 +77,11 @@ class Codec:
                     dict.__setitem__(copy, key, freeze(item, depth))
             return copy
         if cls in _GROUPS:
-            return (frozen_set if cls is set else cls)([freeze(item, depth) for item in value])
+            return _FROZEN_GROUPS[_GROUPS[cls]]([freeze(item, depth) for item in value])
         if cls in SCALARS:
             return with_standard_zone(value)
         if records.is_record(cls):
-            self.classes.name(cls)
+            self.classes.name(cls := value.__class__)
             if records.is_frozen(value):
                 return value
             fields = records.parts(value)
@@ -125,24 +124,26 @@ class Codec:
         tag, content = _unwrap(value)
         if tag == "secret" and masked:
             content = secrets.MASK
-        name = self.classes.name(cls)
+        name = self.classes.name(value.__class__)
         return {"$": tag, "class": name, "v": encode(content, masked=masked, depth=depth)}
 
-    def decode(self, data: Json, *, loose: bool = False) -> Any:
-        """The value that `encode` was given.
+    def decode(self, data: Json, *, loose: bool = False, doubts: list[str] | None = None) -> Any:
+        """The value that `encode` was given. A field that its class has gained takes its default.
 
         With `loose`, the user's classes give way to their content, to be validated afresh.
+        `doubts` collects the changes of classes that defaults do not make up for.
         """
         if type(data) is list:
-            return [self.decode(item, loose=loose) for item in data]
+            return [self.decode(item, loose=loose, doubts=doubts) for item in data]
         if type(data) is not dict:
             return data
         if "$" not in data:
-            return {key: self.decode(item, loose=loose) for key, item in data.items()}
+            return {k: self.decode(item, loose=loose, doubts=doubts) for k, item in data.items()}
         tag = data["$"]
         if tag in BY_TAG:
             return BY_TAG[tag].load(data["v"])
-        content = self.decode(data["v"], loose=loose and tag not in ("set", "frozenset"))
+        hashed = tag in ("set", "frozenset")
+        content = self.decode(data["v"], loose=loose and not hashed, doubts=doubts)
         if tag == "dict":
             return dict(content)
         if tag in _GROUP_TYPES:
@@ -152,10 +153,13 @@ class Codec:
         cls = self.classes.find(data["class"])
         if _tag_of(cls) != tag:
             raise Unstorable(f"The run holds a {data['class']} as a {tag}, which it no longer is.")
-        value = records.build(cls, content) if tag == "record" else cls(content)
-        if tag == "secret":
-            secrets.remember(value)
-        return value
+        if tag != "record":
+            self.classes.include_secrets |= tag == "secret"
+            return cls(content)
+        fields, doubt = records.refitted(cls, content)
+        if doubt and doubts is not None:
+            doubts.append(doubt)
+        return records.build(cls, fields)
 
 
 def _tag_of(cls: type) -> str | None:
@@ -173,7 +177,6 @@ def _unwrap(value: Any) -> tuple[str, Any]:
         case "enum":
             return "enum", value.value
         case "secret":
-            secrets.remember(value)
             return "secret", value.get_secret_value()
         case "text":
             return "text", str(value)
@@ -201,21 +204,18 @@ def thaw(value: Any) -> Any:
         return {k: item if type(item) in _ATOMS else thaw(item) for k, item in value.items()}
     if cls in _GROUPS:
         return _GROUP_TYPES[_GROUPS[cls]](map(thaw, value))
-    return records.build(cls, thaw(records.parts(value))) if records.is_record(cls) else value
+    if records.is_record(cls):
+        return records.build(value.__class__, thaw(records.parts(value)))
+    return value
 
 
-def in_order(items: Any) -> list[Any]:
-    """A set's items in an order that is the same in every process."""
-    try:
-        if not any(isinstance(item, frozenset) for item in items):
-            return sorted(items)
-    except TypeError:
-        pass
-    return sorted(items, key=lambda item: dumps(plain(item)))
+def content_of(record: Any) -> Any:
+    """A model's or a dataclass's fields by name, or a root model's value."""
+    return record.root if isinstance(record, RootModel) else _public(records.parts(record))
 
 
-def plain(value: Any) -> Json:
-    """Any value as JSON for people and other programs: not exact, and with secrets masked."""
+def plain(value: Any, content: Callable[[Any], Any] = content_of) -> Json:
+    """Any value as JSON for other programs: not exact, and with secrets masked."""
     cls = type(value)
     if value is None or cls is bool or (cls is int and value.bit_length() < 14_000):
         return value
@@ -228,14 +228,16 @@ def plain(value: Any) -> Json:
     if cls is bytes:
         return value.decode(errors="backslashreplace")
     if isinstance(value, Enum):
-        return plain(value.value)
+        return plain(value.value, content)
     if isinstance(value, Mapping):
         keys = [key if isinstance(key, str) else dumps(key) for key in map(plain, value)]
-        return dict(zip(keys, map(plain, value.values()), strict=True))
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(map(plain, value if isinstance(value, list | tuple) else in_order(value)))
+        return dict(zip(keys, [plain(item, content) for item in value.values()], strict=True))
+    if isinstance(value, list | tuple):
+        return [plain(item, content) for item in value]
+    if isinstance(value, set | frozenset):
+        return [plain(item, content) for item in in_order(value)]
     if records.is_record(cls):
-        return plain(value.root if isinstance(value, RootModel) else _public(records.parts(value)))
+        return plain(content(value), content)
     if secrets.is_secret(cls):
         return secrets.MASK
     return to_jsonable_python(value) if cls in SCALARS else str(value)

@@ -15,7 +15,9 @@ def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
     )
 
 
-def _read_only(base: type, methods: str) -> Any:
+def read_only(base: type, methods: str) -> Any:
+    """Decorates a subclass of the container `base`, so that these methods of it refuse."""
+
     def decorate(cls: Any) -> Any:
         for method in methods.split():
             setattr(cls, method, refuse)
@@ -28,7 +30,7 @@ def _read_only(base: type, methods: str) -> Any:
     return decorate
 
 
-@_read_only(
+@read_only(
     list,
     "append clear extend insert pop remove reverse sort __setitem__ __delitem__ __iadd__ __imul__",
 )
@@ -36,21 +38,9 @@ class FrozenList(list[Any]):
     __slots__ = ()
 
 
-@_read_only(dict, "clear pop popitem setdefault update __setitem__ __delitem__ __ior__")
+@read_only(dict, "clear pop popitem setdefault update __setitem__ __delitem__ __ior__")
 class FrozenDict(dict[Any, Any]):
     __slots__ = ()
-
-
-@_read_only(
-    set,
-    "add clear discard pop remove update difference_update intersection_update "
-    "symmetric_difference_update __ior__ __iand__ __isub__ __ixor__",
-)
-class FrozenSet(set[Any]):
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return repr(set(self))
 
 
 class FrozenFields(FrozenDict):
@@ -73,10 +63,4 @@ def frozen_list(items: Iterable[Any]) -> FrozenList:
 def frozen_dict(items: Mapping[Any, Any], kind: type[FrozenDict] = FrozenDict) -> FrozenDict:
     made = dict.__new__(kind)
     dict.update(made, items)
-    return made
-
-
-def frozen_set(items: Iterable[Any]) -> FrozenSet:
-    made = set.__new__(FrozenSet)
-    set.update(made, items)
     return made

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from functools import lru_cache
+from abc import ABCMeta
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+from pydantic.fields import FieldInfo
 
+from flowc.errors import Unstorable
 from flowc.state.frozen import FrozenFields, frozen_dict, refuse
 
 _set = object.__setattr__
@@ -47,7 +51,7 @@ def is_frozen(record: Any) -> bool:
 
 def parts(record: Any) -> dict[str, Any]:
     """The record's fields. What else a model holds goes under keys that start with "$"."""
-    cls: Any = type(record)
+    cls: Any = record.__class__
     kind = kind_of(cls)
     if kind == "tuple":
         return dict(zip(record._fields, record, strict=True))
@@ -71,7 +75,7 @@ def build(cls: Any, fields: dict[str, Any], *, frozen: bool = False) -> Any:
     kind = kind_of(cls)
     if kind == "tuple":
         return tuple.__new__(cls, fields.values())
-    record = object.__new__(cls)
+    record = object.__new__(read_only_class(cls) if frozen else cls)
     if kind == "slots":
         for name, value in fields.items():
             _set(record, name, value)
@@ -83,28 +87,101 @@ def build(cls: Any, fields: dict[str, Any], *, frozen: bool = False) -> Any:
         set_given(record, given.difference(unset.split()) if unset else given)
         set_extra(record, extra)
         set_private(record, private)
-    if frozen:
-        guard(cls)
     _set(record, "__dict__", frozen_dict(fields, FrozenFields) if frozen else fields)
     return record
 
 
-@lru_cache(maxsize=4096)
-def guard(cls: Any) -> None:
-    """Makes read-only instances refuse assignment where it would get past their `__dict__`.
+def refitted(cls: Any, stored: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """Stored parts for a class that may have changed since: new fields take their defaults.
 
-    That is so for dataclasses and with `validate_assignment`. Other instances act as before.
+    The text says what is doubtful, if a new field has no default or may be an old one renamed.
     """
-    assign = cls.__setattr__
-    if hasattr(assign, "guards_state"):
-        return
-    if issubclass(cls, BaseModel) and not cls.model_config.get("validate_assignment"):
-        return
+    defaults = _defaults(cls)
+    if defaults.keys() <= stored.keys() and kind_of(cls) in ("model", "dataclass"):
+        return stored, ""
+    new = [name for name in defaults if name not in stored]
+    gone = [name for name in stored if name not in defaults and name[0] != "$"]
+    fields: dict[str, Any] = {}
+    for name, make in defaults.items():
+        if name in stored or make:
+            fields[name] = make(fields) if make and name in new else stored[name]
+    doubt = ""
+    if lacking := [name for name in new if name not in fields]:
+        doubt = f"{cls.__name__} has a new field, {lacking[0]!r}, with no default"
+        if kind_of(cls) == "tuple":  # its other values would move up a place
+            raise Unstorable(f"{doubt}. Give it one.")
+    elif new and gone:
+        doubt = f"{cls.__name__} has lost {gone[0]!r} and gained {new[0]!r}, as by a renaming"
+    if kind_of(cls) == "dataclass":  # which may also hold attributes that are not fields
+        return fields | stored, doubt
+    fields |= {name: part for name, part in stored.items() if name[0] == "$"}
+    if kind_of(cls) == "model":
+        fields["$unset"] = " ".join([*fields.get("$unset", "").split(), *new])
+    return fields, doubt
 
-    def guarded(self: Any, name: str, value: Any) -> None:
-        if is_frozen(self):
-            refuse()
-        assign(self, name, value)
 
-    guarded.guards_state = True  # type: ignore[attr-defined]
-    cls.__setattr__ = guarded
+@lru_cache(maxsize=4096)
+def _defaults(cls: Any) -> dict[str, Callable[[dict[str, Any]], Any] | None]:
+    """For each field, what makes its default from the fields before it. None if it has none."""
+
+    def of_field(info: FieldInfo, before: dict[str, Any]) -> Any:
+        return info.get_default(call_default_factory=True, validated_data=before)
+
+    infos: dict[str, FieldInfo] = getattr(cls, "__pydantic_fields__", {})
+    if kind_of(cls) == "tuple":
+        infos = {name: Field(cls._field_defaults.get(name, ...)) for name in cls._fields}
+    elif kind_of(cls) != "model":
+        infos = {
+            field.name: infos.get(field.name) or _info(field) for field in dataclasses.fields(cls)
+        }
+    return {
+        name: None if info.is_required() else partial(of_field, info)
+        for name, info in infos.items()
+    }
+
+
+def _info(field: dataclasses.Field[Any]) -> Any:
+    if field.default_factory is not dataclasses.MISSING:
+        return Field(default_factory=field.default_factory)
+    return Field(... if field.default is dataclasses.MISSING else field.default)
+
+
+class ReadOnly:
+    """The first base of a `read_only_class`."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        """Keeps the user's own hook from running, which may register each subclass."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (refuse if is_frozen(self) else super().__setattr__)(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        (refuse if is_frozen(self) else super().__delattr__)(name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return build(self.__class__, parts(self)).__reduce_ex__(protocol)
+
+
+@lru_cache(maxsize=4096)
+def read_only_class(cls: Any) -> Any:
+    """The class of the read-only instances of `cls`.
+
+    That is `cls` itself, unless assignment gets past an instance's `__dict__`, as it does in a
+    dataclass and with `validate_assignment`. Then it is a subclass that passes for `cls`.
+    """
+    if issubclass(cls, BaseModel):
+        if not cls.model_config.get("validate_assignment"):
+            return cls
+    elif cls.__dataclass_params__.frozen:
+        return cls
+    body = {
+        "__class__": property(lambda _: cls),
+        "__hash__": cls.__hash__,
+        "__module__": cls.__module__,
+        "__qualname__": cls.__qualname__,
+    }
+    # Not through the class's own metaclass, which would build a model afresh.
+    make: Any = ABCMeta.__new__ if isinstance(cls, ABCMeta) else type.__new__
+    return make(type(cls), cls.__name__, (ReadOnly, cls), body)

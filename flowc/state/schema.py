@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
@@ -11,15 +12,23 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, Vali
 
 from flowc.errors import InvalidUpdate, Unstorable, a_type, did_you_mean, explain
 from flowc.state import records
-from flowc.state.annotations import alternatives, outline
+from flowc.state.annotations import alternatives, input_names, outline
 from flowc.state.codec import Codec, thaw
 from flowc.state.frozen import FrozenFields, frozen_dict
+from flowc.state.json_data import JsonData, validated, with_floats
 from flowc.state.merge import Merge, Reset
 from flowc.state.validators import Validators
 
 Values = dict[str, Any]
 #: One node's checked writes: frozen values or `Reset`s, and lists for rules that accumulate.
 Update = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Valid:
+    """A write that has been through all its field's checks already, in a sub-flow."""
+
+    write: Any
 
 
 def declared_rules(model: type[BaseModel]) -> dict[str, Merge]:
@@ -31,9 +40,11 @@ def declared_rules(model: type[BaseModel]) -> dict[str, Merge]:
 
 def _validator(annotation: Any, config: ConfigDict) -> Callable[[Any], Any]:
     try:
-        return TypeAdapter(annotation, config=config).validator.validate_python
+        validator = TypeAdapter(annotation, config=config).validator
     except PydanticUserError:  # the type brings its own config
-        return TypeAdapter(annotation).validator.validate_python
+        validator = TypeAdapter(annotation).validator
+    in_python = validator.validate_python
+    return lambda v: validated(validator, annotation, v) if type(v) is JsonData else in_python(v)
 
 
 class Field:
@@ -46,19 +57,24 @@ class Field:
         self._config = model.model_config
         validators = model.__pydantic_decorators__.field_validators.values()
         self._declared = (info.annotation, info.metadata, info.discriminator)
-        self._has_validators = any({name, "*"} & set(v.info.fields) for v in validators)
+        # By their functions, which two models share if they inherit them from one base.
+        self._validators = [
+            (getattr(each.func, "__func__", each.func), each.info.mode)
+            for each in validators
+            if {name, "*"} & set(each.info.fields)
+        ]
         self._model = model
         #: Whether the model asks more of the field than its type.
         self.constrained = bool(
             info.frozen
             or info.discriminator
             or any(not isinstance(item, Merge) for item in info.metadata)
-            or self._has_validators
+            or self._validators
         )
 
     def takes_as_valid(self, other: Field) -> bool:
         """Whether a value of another model's field has passed all the checks of this one."""
-        same_checks = not self._has_validators and self._config == other._config
+        same_checks = self._validators in ([], other._validators) and self._config == other._config
         return self._model is other._model or (same_checks and self._declared == other._declared)
 
     @cached_property
@@ -93,6 +109,7 @@ class Schema:
         self.fields = {
             name: Field(model, name, rules.get(name, Merge.replace)) for name in model.model_fields
         }
+        self.input_names = input_names(model)
         self.codec = Codec()
         self.codec.classes.learn(model)
         self._validators = Validators(model)
@@ -104,7 +121,7 @@ class Schema:
         self._has_private = bool(model.__pydantic_post_init__)
         self._all_set = set(self.fields)
         self._extra = frozen_dict({}) if model.model_config.get("extra") == "allow" else None
-        records.guard(model)
+        self._view_class = records.read_only_class(model)
 
     @cached_property
     def outline(self) -> dict[str, str]:
@@ -114,18 +131,9 @@ class Schema:
             for name, field in self.fields.items()
         }
 
-    @cached_property
-    def input_names(self) -> dict[str, str]:
-        """The field that each key of an input sets: its own name, or an alias."""
-        names: dict[str, str] = {}
-        for name, info in self.model.model_fields.items():
-            choices = getattr(info.validation_alias, "choices", [info.validation_alias])
-            names |= {getattr(alias, "path", [alias])[0]: name for alias in choices if alias}
-        return names | {name: name for name in self.fields}
-
     def instance(self, values: Values, *, frozen: bool = True) -> Any:
         """The model around these values, which are not validated again."""
-        state = object.__new__(self.model)
+        state = object.__new__(self._view_class if frozen else self.model)
         records.set_fields(state, frozen_dict(values, FrozenFields) if frozen else values)
         records.set_given(state, self._all_set if frozen else set(values))
         records.set_extra(state, self._extra)
@@ -149,12 +157,16 @@ class Schema:
                 raise InvalidUpdate(f"{self.model.__name__} has no field {name!r}. {fix}")
             beside = values | _set_by(update, self) if field.constrained else values
             try:
-                if type(value) is Reset:
+                if type(value) is Valid:
+                    update[name] = self._taken_as_valid(field, value.write)
+                elif type(value) is Reset:
                     update[name] = Reset(self.whole(field, value.value, beside))
                 elif field.kind == "replace" or field.kind == "last":
                     update[name] = self.whole(field, value, beside)
                 elif field.kind == "by":
-                    update[name] = self.codec.freeze(value)
+                    update[name] = self.codec.freeze(
+                        with_floats(value) if type(value) is JsonData else value
+                    )
                 else:
                     update[name] = self._parts(field, value, beside)
             except InvalidUpdate:
@@ -183,8 +195,15 @@ class Schema:
             if checked[name] is not values[name] and checked[name] != values[name]
         }
 
+    def _taken_as_valid(self, field: Field, write: Any) -> Any:
+        if type(write) is Reset:
+            return Reset(self.codec.freeze(write.value))
+        return self.codec.freeze([write] if field.kind == "sum" else write)
+
     def _parts(self, field: Field, write: Any, values: Values) -> Any:
-        parts = write if isinstance(write, list) else [write]
+        data = write.data if type(write) is JsonData else write
+        parts: Any = data if isinstance(data, list) else [data]
+        parts = parts if data is write else write.part(parts)
         try:
             parts = field.validate_parts(parts)
         except ValidationError:

@@ -19,6 +19,7 @@ from flowc.errors import (
 )
 from flowc.state.codec import Json
 from flowc.state.frozen import frozen_list
+from flowc.state.json_data import JsonData, ready_for, validated
 from flowc.state.merge import Reset
 from flowc.state.schema import Field, Schema, Update, Values, invalid
 
@@ -63,16 +64,21 @@ class State:
     @classmethod
     def begin(cls, schema: Schema, input: Any, remembered: Values | None = None) -> State:
         """A run's first state. Input sets fields, or merges onto those in `remembered`."""
-        given = _given(schema, input)
-        kept = cls._carried_on(schema, remembered, given) if remembered else {}
-        for name, value in kept.items():
-            if schema.spans_fields or schema.model.model_fields[name].is_required():
-                given[name] = value
+        source = input if type(input) is JsonData else None
+        given = _given(schema, source.data if source else input)
+        kept = cls._carried_on(schema, remembered, given, source) if remembered else {}
+        fields, validator = schema.model.model_fields, schema.model.__pydantic_validator__
+        needed = {k: v for k, v in kept.items() if schema.spans_fields or fields[k].is_required()}
         try:
             if isinstance(input, schema.model) and not kept:
                 model = input
+            elif source is None:
+                model = validator.validate_python(given | needed if needed else given, by_name=True)
+            elif needed:  # JSON beside Python values: lax mode takes all that either mode does
+                given = ready_for(schema.model, source.part(given)) | needed
+                model = validator.validate_python(given, by_name=True, strict=False)
             else:
-                model = schema.model.__pydantic_validator__.validate_python(given, by_name=True)
+                model = validated(validator, schema.model, source.part(given), by_name=True)
         except ValidationError as error:
             raise InputError(f"Invalid input: {explain(error)}") from None
         # What is remembered stays as it is, even if a validator would change it once more.
@@ -85,10 +91,13 @@ class State:
         return cls(schema, values)
 
     @classmethod
-    def _carried_on(cls, schema: Schema, remembered: Values, given: dict[str, Any]) -> Values:
+    def _carried_on(
+        cls, schema: Schema, remembered: Values, given: dict[str, Any], source: JsonData | None
+    ) -> Values:
         """The remembered fields with their input merged on, which is taken out of `given`."""
         past, names = cls(schema, dict(schema.codec.freeze(remembered))), schema.input_names
         onto = {names[key]: given.pop(key) for key in list(given) if names[key] in remembered}
+        onto = {name: source.part(data) for name, data in onto.items()} if source else onto
         changes: Changes = {}
         try:
             updates = [("input", schema.check(onto, past.values))]
@@ -279,7 +288,7 @@ def apply_delta(stored: dict[str, Json], delta: Mapping[str, Json]) -> None:
 
 def _given(schema: Schema, input: Any) -> dict[str, Any]:
     if isinstance(input, BaseModel):
-        fields, given = type(input).model_fields, input.model_fields_set
+        fields, given = input.__class__.model_fields, input.model_fields_set
         input = {k: v for k, v in input if k in given or (k in fields and v != fields[k].default)}
     elif input is None:
         input = {}

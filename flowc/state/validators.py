@@ -17,6 +17,7 @@ from pydantic_core import SchemaValidator, core_schema
 
 from flowc.errors import ReadOnlyError
 from flowc.state.codec import thaw
+from flowc.state.json_data import JsonData, validated
 
 Values = dict[str, Any]
 
@@ -27,9 +28,29 @@ class Validators:
 
     def field(self, name: str, value: Any, values: Values, *, merged: bool = False) -> Any:
         """One field's constraints and validators. A `merged` list's items are valid already."""
+        if type(value) is JsonData:
+            return self._field_from_json(name, value, values)
         validator = self._of_merged_fields if merged else self._of_fields
         assigned: Any = validator.validate_assignment(dict(values), name, value)
         return assigned[0][name]
+
+    def _field_from_json(self, name: str, value: JsonData, values: Values) -> Any:
+        """Assignment has no JSON mode. So all fields are validated, the others as constants."""
+
+        def constant(held: Any) -> Any:
+            schema = core_schema.any_schema()
+            return core_schema.model_field(
+                core_schema.with_default_schema(schema, default_factory=lambda: held)
+            )
+
+        own = self._layers[-1]["fields"][name]
+        fields = {
+            k: own if k == name else constant(values.get(k)) for k in self._layers[-1]["fields"]
+        }
+        validator = self._validator(self._layers[-1] | {"fields": fields})
+        return validated(validator, self._model, value.part({name: value.data}), by_name=True)[0][
+            name
+        ]
 
     def model(self, values: Values) -> Any:
         """An instance that has been through `model_post_init` and the model's own validators."""

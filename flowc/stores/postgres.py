@@ -53,6 +53,12 @@ class PostgresStore(SqlStore):
         connection = self._connection
         return [] if connection is None or connection.closed else [connection.fileno()]
 
+    def after_fork(self, *, in_child: bool) -> None:
+        super().after_fork(in_child=in_child)
+        if in_child:
+            self._connection = None
+            self._held.clear()
+
     def compact(self) -> None:
         with self._lock, self._transaction(write=False) as execute:
             execute("VACUUM flowc_log, flowc_runs")

@@ -10,7 +10,6 @@ import json
 import os
 import threading
 import time
-import weakref
 import zlib
 from abc import abstractmethod
 from collections import deque
@@ -20,12 +19,14 @@ from itertools import chain
 from typing import Any
 
 from flowc.errors import StoreError
+from flowc.forks import ForkAware
 from flowc.ir.shape import Shape
 from flowc.kernel.progress import Record
 from flowc.state.codec import dumps
 from flowc.stores.base import Release, RunInfo, Store
 
-FORMAT = 1
+#: Format 2 has the same tables as format 1. Its journals say more, which format 1 would misread.
+FORMAT = 2
 #: How long queued records wait for others to share their write, in seconds.
 BATCH_DELAY = 0.015
 #: How long a write waits for another program's, in seconds.
@@ -36,6 +37,7 @@ Execute = Callable[..., Any]
 Statement = tuple[str, Sequence[Any]]
 
 _COLUMNS = "run_id, flow, target, thread, shape, created, updated, status, revision, pending, error"
+_MARK_FORMAT = f"INSERT INTO flowc_format VALUES ({FORMAT}) ON CONFLICT DO NOTHING"
 _TABLES = (
     "CREATE TABLE IF NOT EXISTS flowc_format (version INTEGER PRIMARY KEY)",
     "CREATE TABLE IF NOT EXISTS flowc_shapes (digest TEXT PRIMARY KEY, shape TEXT NOT NULL)",
@@ -53,7 +55,7 @@ _TABLES = (
 )
 
 
-class SqlStore(Store):
+class SqlStore(Store, ForkAware):
     durable = True
     #: How this database declares an increasing primary key.
     serial: str
@@ -67,7 +69,8 @@ class SqlStore(Store):
         self._writer = threading.Lock()  # held while a background write is on its way
         self._saved_shapes: set[str] = set()
         self._behind = False  # the last write failed, and left its records queued
-        _stores.add(self)
+        self._is_current = True  # the store's format is this release's
+        self.watch_forks()
 
     @abstractmethod
     def explained(self) -> AbstractContextManager[None]:
@@ -87,17 +90,32 @@ class SqlStore(Store):
     @abstractmethod
     def _disconnect(self) -> None: ...
 
+    def before_fork(self) -> None:
+        self._lock.acquire()  # so that the child has no write half done
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            # The child would keep the claims of a parent that has died, and repeat its writes.
+            with open(os.devnull) as nothing:
+                for descriptor in self.claim_descriptors():
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
+            self._queue.clear()
+            self._deferred.clear()
+            self._writer = threading.Lock()
+        self._lock.release()
+
     def _prepare(self, execute: Execute) -> None:
         """Creates the tables of a new store."""
         for statement in _TABLES:
             execute(statement.format(serial=self.serial))
-        execute("INSERT INTO flowc_format VALUES (?) ON CONFLICT DO NOTHING", (FORMAT,))
+        execute(_MARK_FORMAT)
 
     def _check_format(self, execute: Execute) -> None:
         (version,) = execute("SELECT max(version) FROM flowc_format").fetchone()
         if not isinstance(version, int):
             raise self._damaged("it has no format version")
-        if version != FORMAT:
+        self._is_current = version == FORMAT
+        if version > FORMAT:
             raise StoreError(
                 f"The store {self.name} has format {version}, from a newer flowc; this one reads "
                 f"format {FORMAT}. Upgrade flowc. The store was not changed."
@@ -244,6 +262,8 @@ class SqlStore(Store):
                 batches.setdefault(run_id, []).append(record)
             try:
                 with self._transaction(write=True) as execute:
+                    if not self._is_current:  # reading alone leaves it open to older releases
+                        execute(_MARK_FORMAT)
                     for run_id, records in batches.items():
                         _write_batch(execute, run_id, records)
                     for statement in chain.from_iterable(deferred):
@@ -257,7 +277,7 @@ class SqlStore(Store):
             except StoreError:
                 self._behind = True
                 raise
-            self._behind = False
+            self._behind, self._is_current = False, True
             for _ in queued:
                 self._queue.popleft()
             for _ in deferred:
@@ -291,21 +311,6 @@ class SqlStore(Store):
             f"The store {self.name} cannot be read or written ({cause}). {fix}, "
             "and try again. What it held is whole."
         )
-
-
-_stores: weakref.WeakSet[SqlStore] = weakref.WeakSet()
-
-
-def _disown_claims() -> None:
-    """A forked child, such as a process pool's, would keep the claims of a parent that has died."""
-    with open(os.devnull) as nothing:
-        for store in _stores:
-            for descriptor in store.claim_descriptors():
-                os.dup2(nothing.fileno(), descriptor, inheritable=False)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_claims)
 
 
 def key_hash(key: str) -> bytes:

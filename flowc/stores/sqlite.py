@@ -16,12 +16,14 @@ from pathlib import Path
 
 from filelock import lock_descriptor
 
+from flowc.forks import in_forked_child
 from flowc.stores.base import Release
 from flowc.stores.sql import BUSY_TIMEOUT, Execute, SqlStore, key_hash
 
 _SETUP = "\nsetup"  # not a run's id, as those are printable
 # Closing a new file would drop the locks that another thread's connection had taken on it by then.
 _creating = threading.Lock()
+in_forked_child(lambda: _creating.release() if _creating.locked() else None)
 
 
 class SqliteStore(SqlStore):
@@ -36,6 +38,12 @@ class SqliteStore(SqlStore):
 
     def claim_descriptors(self) -> Iterable[int]:
         return self._descriptors
+
+    def before_fork(self) -> None:
+        # SQLite keeps track of locks for the whole process. With a connection open, the child
+        # would believe that it holds its parent's, and lose its writes when the parent ends.
+        super().before_fork()
+        self._disconnect()
 
     def compact(self) -> None:
         with self._lock, self._transaction(write=False) as execute:

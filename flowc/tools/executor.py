@@ -6,6 +6,7 @@ import asyncio
 import copy
 import itertools
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 from flowc.errors import (
@@ -20,20 +21,19 @@ from flowc.errors import (
 )
 from flowc.events import Listener
 from flowc.requests import Answer, Approve, Deny, Paused, Request
-from flowc.state import secrets
 from flowc.state.codec import Codec, digest
+from flowc.state.secrets import Secrets
 from flowc.tools.batches import Batches
 from flowc.tools.clock import Clock
 from flowc.tools.functions import resolved
 from flowc.tools.ledger import Ledger, LedgerEntry, Outcome, Usage
 from flowc.tools.retry import with_retries
-from flowc.tools.site import Site, ToolCall
+from flowc.tools.site import NOTHING, Site, ToolCall
 from flowc.tools.tool import Cache, Tool, as_tool
 
 ApprovalPort = Callable[[Request], Approve | Deny | Awaitable[Approve | Deny]]
 #: Stands around each attempt, and each `ctx.once`: `intercept(call, proceed)`.
 Intercept = Callable[[ToolCall, Callable[[], Awaitable[Any]]], Awaitable[Any]]
-_MISSING = object()
 
 
 class Executor(Batches):
@@ -104,72 +104,83 @@ class Executor(Batches):
         call = ToolCall(
             f"{tool.name}-{next(self._numbers)}", self._run_id, tool, {**(args or {}), **more}
         )
-        return await self.execute(call, Site(self._ledger, self.listeners, self.clock))
+        site = Site(self._ledger, self.listeners, self.clock, Secrets(call.args))
+        return await self.execute(call, site)
 
     async def execute(self, call: ToolCall, site: Site) -> Any:
         """The pipeline."""
-        tool, given, started = call.tool, call.args, self.clock.now()
+        tool, given, secrets = call.tool, call.args, site.secrets
         outcome: Outcome = "refused"
         try:
             limit = 1 if tool.once_per_run else tool.max_calls
             site.ledger.admit(tool.name, call.id, limit, self.max_calls)
             outcome = "invalid"
-            call.args = tool.validate(given)
+            call.args = tool.validate(call.source or given)
             outcome = "answered"
-            for value in call.args.values():
-                if secrets.is_secret(type(value)):
-                    secrets.remember(value)
+            if tool.takes_secrets:
+                secrets.collect(call.args)
             if site.listeners:
                 site.notify("tool.started", call, data=secrets.redact_within(dict(call.args)))
-            raw = await self._hooked_answer(call) if self.before_tool else _MISSING
+            raw = site.result_before_hooks()
+            if raw is NOTHING and self.before_tool:
+                raw = await self._hooked_answer(call)
             cache = key = None
-            if raw is _MISSING:
-                if tool.confirm and await resolved(tool.needs_approval(call.args)):
+            if raw is NOTHING:
+                if site.was_answered(call) or (
+                    tool.confirm and await resolved(tool.needs_approval(call.args))
+                ):
                     call.args = await site.approved_args(call, given, self.approval)
                 if tool.cache:
                     cache, key = self._cache_slot(call)
-                    outcome, raw = "cached", cache.get(key, _MISSING)
-            if raw is _MISSING:
+                    outcome, raw = "cached", cache.get(key, NOTHING)
+            if raw is NOTHING:
                 outcome = "ok"
                 raw = await with_retries(lambda n: self._attempt(call, site, n), tool, self.clock)
+                self._enter(call, site, outcome, tool.usage(raw))
+                if self.after_tool:
+                    await site.keep(raw)
             result = raw if cache is None else copy.deepcopy(raw)
-            usage = _usage(tool, raw) if outcome == "ok" else Usage()
             for hook in self.after_tool:
                 result = _replaced(await resolved(hook(call, result)), result)
-        except (Paused, ApprovalPending, asyncio.CancelledError) as halt:
-            if site.listeners:
-                canceled = isinstance(halt, asyncio.CancelledError)
-                site.notify("tool.canceled" if canceled else "tool.paused", call)
+        except (Exception, Paused, asyncio.CancelledError) as error:
+            self._break_off(call, site, outcome, error)
             raise
-        except Exception as error:
-            spent = getattr(error, "usage", None)
-            usage = spent if isinstance(spent, Usage) else Usage()
-            self._enter(call, site, _failure(error, outcome), started, usage)
-            if site.listeners:
-                site.notify("tool.failed", call, error=secrets.describe(error))
-            raise
-        self._enter(call, site, outcome, started, usage)
+        self._enter(call, site, outcome, Usage())
         if cache is not None and outcome == "ok":
             cache[key] = raw
         if site.listeners:
+            secrets.collect(result)
             site.notify("tool.finished", call, data=secrets.redact_within(result))
         return result
 
+    def _break_off(self, call: ToolCall, site: Site, stage: Outcome, error: BaseException) -> None:
+        has_returned = site.result is not NOTHING
+        if has_returned:
+            site.keep_interrupted()
+        if isinstance(error, Exception) and not isinstance(error, ApprovalPending):
+            spent = getattr(error, "usage", None)
+            usage = spent if isinstance(spent, Usage) else Usage()
+            self._enter(call, site, _failure(error, stage), usage)
+            if site.listeners:
+                site.notify("tool.failed", call, error=site.secrets.describe(error))
+            return
+        if has_returned:
+            self._enter(call, site, "ok", Usage())
+        if site.listeners:
+            canceled = isinstance(error, asyncio.CancelledError)
+            site.notify("tool.canceled" if canceled else "tool.paused", call)
+
     def _attempt(self, call: ToolCall, site: Site, attempt: int) -> Awaitable[Any]:
         call.attempts = attempt
-
-        def proceed() -> Awaitable[Any]:
-            if call.tool.takes_context:
-                return site.invoke_with_context(call)
-            return call.tool.run(**call.args)
-
-        return self.intercept(call, proceed) if self.intercept else proceed()
+        if self.intercept:
+            return self.intercept(call, partial(site.invoke, call))
+        return site.invoke(call)
 
     async def _hooked_answer(self, call: ToolCall) -> Any:
         for hook in self.before_tool:
             if (answer := await resolved(hook(call))) is not None:
                 return _replaced(answer, None)
-        return _MISSING
+        return NOTHING
 
     def _cache_slot(self, call: ToolCall) -> tuple[MutableMapping[Any, Any], Any]:
         from cachetools import TTLCache
@@ -188,22 +199,19 @@ class Executor(Batches):
             ) from None
         return self._caches[tool], (call.run_id if policy.scope == "run" else None, arguments)
 
-    def _enter(
-        self, call: ToolCall, site: Site, outcome: Outcome, started: float, usage: Usage
-    ) -> None:
-        duration = self.clock.now() - started
-        site.ledger.add(LedgerEntry(call.name, call.id, outcome, call.attempts, duration, *usage))
+    def _enter(self, call: ToolCall, site: Site, outcome: Outcome, usage: Usage) -> None:
+        """Adds the call's line to the ledger, unless it has one."""
+        if not site.is_entered:
+            site.is_entered, seconds = True, self.clock.now() - site.started
+            site.ledger.add(
+                LedgerEntry(call.name, call.id, outcome, call.attempts, seconds, *usage)
+            )
 
 
 def _replaced(returned: Any, current: Any) -> Any:
     if returned is None:
         return current
     return returned.value if isinstance(returned, Answer) else returned
-
-
-def _usage(tool: Tool[..., Any], result: Any) -> Usage:
-    cost = tool.cost(result) if callable(tool.cost) else tool.cost
-    return cost if isinstance(cost, Usage) else Usage(float(cost))
 
 
 def _failure(error: Exception, stage: Outcome) -> Outcome:

@@ -5,19 +5,28 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
+
+from flowc.forks import in_forked_child
 
 T = TypeVar("T")
 AsyncFunction = Callable[..., Awaitable[Any]]
 
-# Threads start on demand. The flow's own caps bound them, where asyncio's pool has a handful.
-_threads = ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="flowc")
 #: Collects the threads that a timeout left running.
 abandoned: contextvars.ContextVar[list[Future[Any]]] = contextvars.ContextVar("abandoned")
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Threads start on demand. The flow's caps bound them, where asyncio's pool has a handful."""
+    return ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="flowc")
+
+
+in_forked_child(_pool.cache_clear)  # or it would hand work to threads that the child lacks
 
 
 def is_async(fn: Any) -> bool:
@@ -30,24 +39,32 @@ def as_async(fn: Callable[..., Any]) -> AsyncFunction:
 
 
 async def _in_thread(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    await thread_ended(thread := start_thread(fn, *args, **kwargs))
+    result = thread.result()
+    return result if type(result) is dict else await resolved(result)
+
+
+def start_thread(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    return _pool().submit(contextvars.copy_context().run, fn, *args, **kwargs)
+
+
+async def thread_ended(thread: Future[Any]) -> None:
+    """If this is cancelled, a thread that has begun runs on, and counts as `abandoned`."""
     loop = asyncio.get_running_loop()
-    finished = loop.create_future()
+    ended = loop.create_future()
 
     def wake(_: object) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(wake_up, finished)
+            loop.call_soon_threadsafe(wake_up, ended)
 
     # Not wrap_future: it is slower, and hangs if the function raises StopIteration.
-    future = _threads.submit(contextvars.copy_context().run, fn, *args, **kwargs)
-    future.add_done_callback(wake)
+    thread.add_done_callback(wake)
     try:
-        await finished
+        await ended
     except asyncio.CancelledError:
-        future.cancel()
-        abandoned.get([]).append(future)
+        thread.cancel()
+        abandoned.get([]).append(thread)
         raise
-    result = future.result()
-    return result if type(result) is dict else await resolved(result)
 
 
 def wake_up(waiter: asyncio.Future[None]) -> None:
@@ -58,17 +75,6 @@ def wake_up(waiter: asyncio.Future[None]) -> None:
 async def resolved(value: Any) -> Any:
     """The result of a quick function that was called on the event loop, and may be async."""
     return await value if inspect.isawaitable(value) else value
-
-
-def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine from sync code, in a thread if this one has a loop, as a notebook does."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        return _threads.submit(contextvars.copy_context().run, asyncio.run, work).result()
-    return asyncio.run(work)
 
 
 def arity(fn: Any, *counts: int) -> int | None:

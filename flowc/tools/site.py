@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import asyncio
+import inspect
+from collections.abc import Awaitable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
 from flowc.errors import ApprovalDenied, ApprovalPending, a_type
 from flowc.events import Event, EventType, Listener, publish
 from flowc.requests import Approve, Deny, Request
+from flowc.state.json_data import JsonData
+from flowc.state.secrets import Secrets
 from flowc.tools.clock import Clock
-from flowc.tools.functions import as_async
+from flowc.tools.functions import as_async, resolved, start_thread, thread_ended
 from flowc.tools.ledger import Ledger
 from flowc.tools.retry import timeouts_held
 from flowc.tools.tool import Tool
+
+#: Stands for no result, as None is one.
+NOTHING: Any = object()
 
 
 @dataclass(slots=True)
@@ -27,6 +35,10 @@ class ToolCall:
     attempts: int = 0
     #: Inside a run, the caller's context.
     ctx: Any = field(default=None, repr=False)
+    #: Which of its node's parallel branches makes it. Empty for the node's own task.
+    branch: str = field(default="", repr=False)
+    #: The arguments, if they came as JSON.
+    source: JsonData | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -71,14 +83,28 @@ async def ask_port(port: Any, request: Request) -> Approve | Deny | None:
 
 
 class Site:
-    """The part of the pipeline that differs inside a run."""
+    """One call's part of the pipeline that differs inside a run."""
 
-    def __init__(self, ledger: Ledger, listeners: Sequence[Listener], clock: Clock) -> None:
-        self.ledger, self.listeners, self.clock = ledger, listeners, clock
+    #: What the tool returned, even if the pipeline has not got it.
+    result: Any = NOTHING
+    #: Whether the tool's run is in the ledger.
+    is_entered = False
+    _attempt = 0
+    _thread: Future[Any] | None = None
+
+    def __init__(
+        self, ledger: Ledger, listeners: Sequence[Listener], clock: Clock, secrets: Secrets
+    ) -> None:
+        self.ledger, self.listeners, self.clock, self.secrets = ledger, listeners, clock, secrets
+        self.started = clock.now()
 
     def notify(self, type: EventType, call: ToolCall, **details: Any) -> None:
-        event = Event(type, call.run_id, self.clock.now(), id=call.id, tool=call.name, **details)
-        publish(event, self.listeners)
+        details |= {"id": call.id, "tool": call.name, "secrets": self.secrets}
+        publish(Event(type, call.run_id, self.clock.now(), **details), self.listeners)
+
+    def was_answered(self, call: ToolCall) -> bool:
+        """Whether a person has decided this call. That holds, whatever `confirm` says by now."""
+        return False
 
     async def approved_args(
         self, call: ToolCall, given: dict[str, Any], port: Any
@@ -90,19 +116,63 @@ class Site:
                 f"Tool {call.name!r} needs approval. Give the executor an `approval` port, "
                 "or call the tool from a flow, which can pause."
             )
-        return self.decided(call, given, decision)
+        return self.decided(call, decision)
 
-    def decided(
-        self, call: ToolCall, given: dict[str, Any], decision: Approve | Deny
-    ) -> dict[str, Any]:
+    def decided(self, call: ToolCall, decision: Approve | Deny) -> dict[str, Any]:
         if isinstance(decision, Deny):
             raise ApprovalDenied(f"The call of {call.name!r}", decision.reason)
         if not decision.edit:
             return call.args
-        edited = call.tool.validate({**given, **decision.edit})
-        return call.args | {name: edited[name] for name in decision.edit}
+        return call.args | call.tool.validate_edit(decision.edit)
 
-    async def invoke_with_context(self, call: ToolCall) -> Any:
-        return await call.tool.run(
-            **call.args, ctx=ToolContext(call.run_id, call.id, call.attempts)
-        )
+    async def invoke(self, call: ToolCall) -> Any:
+        """One attempt. If the tool has returned since an earlier one gave up, it is not run."""
+        if self._attempt != call.attempts:  # within one attempt, an intercept may call it twice
+            self._attempt = call.attempts
+            if (late := await self.late_result()) is not NOTHING:
+                return late
+        tool, args = call.tool, call.args
+        if tool.takes_context:
+            args = args | {"ctx": self.context_for(call)}
+        work = tool.fn(**args) if tool.is_async else self._in_thread(call, args)
+        self.result = await (self.within(args["ctx"], work) if tool.takes_context else work)
+        return self.result
+
+    def context_for(self, call: ToolCall) -> Any:
+        return ToolContext(call.run_id, call.id, call.attempts)
+
+    def within(self, ctx: Any, work: Awaitable[Any]) -> Awaitable[Any]:
+        """The work of a tool that has this `ctx`."""
+        return work
+
+    async def late_result(self) -> Any:
+        """What the tool returned to an attempt that was no longer there to take it."""
+        if thread := self._thread:
+            await thread_ended(thread)
+            if not (thread.exception() or inspect.isawaitable(thread.result())):
+                self.result = thread.result()
+        return self.result
+
+    def result_before_hooks(self) -> Any:
+        """What the tool returned to an earlier attempt at the node, whose hooks did not finish."""
+        return NOTHING
+
+    async def keep(self, result: Any) -> None:
+        """Makes sure of the tool's result, before the hooks get it."""
+
+    def keep_interrupted(self) -> None:
+        """Makes sure of `result`, as the pipeline is breaking off without it."""
+
+    def leave_thread(self, call: ToolCall, thread: Future[Any]) -> None:
+        """Takes care of a thread that runs on after its caller was cancelled."""
+        self._thread = thread
+
+    async def _in_thread(self, call: ToolCall, args: dict[str, Any]) -> Any:
+        thread = start_thread(call.tool.fn, **args)
+        try:
+            await thread_ended(thread)
+        except asyncio.CancelledError:
+            if not thread.cancelled():
+                self.leave_thread(call, thread)
+            raise
+        return await resolved(thread.result())

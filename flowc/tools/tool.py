@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
@@ -26,7 +26,10 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from flowc.errors import InvalidArguments, UsageError, did_you_mean, explain
-from flowc.tools.functions import AsyncFunction, as_async, name_of
+from flowc.state.annotations import classes_in
+from flowc.state.json_data import JsonData, validated
+from flowc.state.secrets import Secrets, is_secret
+from flowc.tools.functions import AsyncFunction, as_async, is_async, name_of
 from flowc.tools.ledger import Usage
 from flowc.tools.retry import DEFAULT_BACKOFF, policy_mistake
 
@@ -77,7 +80,7 @@ class Tool(Generic[P, R]):
     once_per_run: bool = False
     #: What a call costs, or a function of its result.
     cost: float | Callable[[Any], float | Usage] = 0.0
-    #: A node's retry repeats model calls, where it replays tool calls.
+    #: A node's retry may repeat a model's call, and never a tool's that returned.
     kind: Literal["tool", "model", "flow", "once"] = "tool"
     #: The JSON schema of the arguments, for a function that takes them as `**kwargs`.
     schema: Mapping[str, Any] | None = None
@@ -117,8 +120,18 @@ class Tool(Generic[P, R]):
         return as_async(self.fn)
 
     @cached_property
+    def is_async(self) -> bool:
+        return is_async(self.fn)
+
+    @cached_property
     def takes_context(self) -> bool:
         return "ctx" in self._signature
+
+    @cached_property
+    def takes_secrets(self) -> bool:
+        """Whether validation can add a secret to the arguments, as a default or by its type."""
+        classes = (cls for hint in self.parameters.values() for cls in classes_in(hint))
+        return any(map(is_secret, classes)) or Secrets(self._defaults).exist()
 
     @cached_property
     def takes_any(self) -> bool:
@@ -163,17 +176,22 @@ class Tool(Generic[P, R]):
         """The arguments' schema, as a model is shown it."""
         return dict(self.schema or self._adapter.json_schema())
 
-    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+    def validate(self, args: Mapping[str, Any] | JsonData) -> dict[str, Any]:
         """The arguments, coerced and with defaults. Raises `InvalidArguments`."""
-        try:
-            given: dict[str, Any] = self._adapter.validator.validate_python(args)
-        except ValidationError as error:
-            unknown = [] if self.takes_any else [key for key in args if key not in self.parameters]
-            fix = f". {did_you_mean(unknown[0], self.parameters)}" if unknown else ""
-            raise InvalidArguments(
-                f"Invalid arguments for tool {self.name!r}: {explain(error)}{fix}"
-            ) from None
+        given = self._validated(self._adapter, args)
         return given | {k: v for k, v in self._defaults.items() if k not in given}
+
+    def validate_edit(self, edit: Mapping[str, Any]) -> dict[str, Any]:
+        """Some of the arguments, coerced. Each may be `JsonData`. Raises `InvalidArguments`."""
+        each = {
+            name: value.part({name: value.data}) if isinstance(value, JsonData) else {name: value}
+            for name, value in edit.items()
+        }
+        return {name: self._validated(self._edit_adapter, one)[name] for name, one in each.items()}
+
+    def usage(self, result: Any) -> Usage:
+        cost = self.cost(result) if callable(self.cost) else self.cost
+        return cost if isinstance(cost, Usage) else Usage(float(cost))
 
     def needs_approval(self, args: Mapping[str, Any]) -> Any:
         if not callable(self.confirm):
@@ -184,6 +202,17 @@ class Tool(Generic[P, R]):
         if all(name in args or p.default is not p.empty for name, p in wanted.items()):
             return self.confirm(**{name: args[name] for name in wanted if name in args})
         return self.confirm(_Arguments(args, self))
+
+    def _validated(self, adapter: TypeAdapter[Any], args: Any) -> dict[str, Any]:
+        try:
+            return validated(adapter.validator, self._arguments, args)  # type: ignore[no-any-return]
+        except ValidationError as error:
+            names = args.data if isinstance(args, JsonData) else args
+            unknown = [] if self.takes_any else [key for key in names if key not in self.parameters]
+            fix = f". {did_you_mean(unknown[0], self.parameters)}" if unknown else ""
+            raise InvalidArguments(
+                f"Invalid arguments for tool {self.name!r}: {explain(error)}{fix}"
+            ) from None
 
     @cached_property
     def _signature(self) -> Mapping[str, inspect.Parameter]:
@@ -200,16 +229,27 @@ class Tool(Generic[P, R]):
         }
 
     @cached_property
+    def _arguments(self) -> Any:
+        return self._typed_dict(optional=self._defaults)
+
+    @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self._arguments)
+
+    @cached_property
+    def _edit_adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self._typed_dict(optional=self.parameters))
+
+    def _typed_dict(self, optional: Container[str]) -> Any:
         fields = {
-            name: NotRequired[hint] if name in self._defaults else hint
+            name: NotRequired[hint] if name in optional else hint
             for name, hint in self.parameters.items()
         }
         arguments: Any = TypedDict(self.name, fields)  # type: ignore[misc]
         config = ConfigDict(
             extra="allow" if self.takes_any else "forbid", arbitrary_types_allowed=True
         )
-        return TypeAdapter(with_config(config)(arguments))
+        return with_config(config)(arguments)
 
     def _resolve(self, annotation: Any) -> Any:
         if annotation is _Parameter.empty:

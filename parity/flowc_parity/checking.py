@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from flowc.errors import UsageError
-from flowc.state import secrets
+from flowc.state.secrets import Secrets
 from flowc.targets import LOCAL
-from flowc.tools.functions import block_on
+from flowc.tools.loop import block_on
 from flowc_parity.comparison import describe, first_difference
 from flowc_parity.expectations import unmet
 from flowc_parity.findings import Finding
@@ -36,6 +36,9 @@ class TargetResult:
     findings: list[Finding]
     #: True if it did not run, as the first target left nothing sound to replay.
     skipped: bool = False
+
+    def __post_init__(self) -> None:
+        self.findings = [finding.masked(self.trace.secrets) for finding in self.findings]
 
     @property
     def target(self) -> str:
@@ -72,6 +75,7 @@ class Check:
         self._reference: TargetResult | None = None
         self._made = Recording(flow=scenario.flow.name)
         self._unsteady: Finding | None = None
+        self._secrets = Secrets()
 
     async def reference(self, *, record: bool = False) -> TargetResult:
         """The run in which stubs answer, and any live call is made."""
@@ -90,7 +94,7 @@ class Check:
         if target == self.first and not self.stress:
             return reference
         if not _is_sound(reference.trace):
-            skipped = TargetResult(Trace(self.scenario, target), reference.findings, skipped=True)
+            skipped = TargetResult(self._trace(target), reference.findings, skipped=True)
             return reference if target == self.first else skipped
         trace = await self._replay(target, self.stress)
         found = await self._difference(reference.trace, trace)
@@ -103,7 +107,7 @@ class Check:
         check_replaceable(file)
         if not _is_sound((await self.reference(record=True)).trace):
             return False
-        whole = self._made.to_keep()
+        whole = self._made.to_keep(self._secrets)
         is_empty = not any(run.calls or run.decisions for run in whole.turns)
         if is_empty and self.scenario.file and not file.exists():
             return False  # the scenario's own file says it all
@@ -114,9 +118,13 @@ class Check:
             lean.write(file)
         return True
 
+    def _trace(self, target: str) -> Trace:
+        return Trace(self.scenario, target, self._secrets)
+
     async def _first_run(self, played: Recording | None, *, record: bool = False) -> Player:
-        scenario, trace = self.scenario, Trace(self.scenario, self.first)
-        player = Player(trace, played, Stubs(scenario.stubs), scenario.live, recording=record)
+        scenario, trace = self.scenario, self._trace(self.first)
+        stubs = Stubs(scenario.stubs, is_json=scenario.is_json)
+        player = Player(trace, played, stubs, scenario.live, recording=record)
         await Playing(scenario, player, Stress()).play()
         return player
 
@@ -130,7 +138,7 @@ class Check:
         return wrong or [Finding("unused", message) for message in unused]
 
     async def _replay(self, target: str, stress: Stress) -> Trace:
-        player = Player(Trace(self.scenario, target), self._made)
+        player = Player(self._trace(target), self._made)
         await Playing(self.scenario, player, stress).play((await self.reference()).trace)
         return player.trace
 
@@ -178,7 +186,8 @@ def _is_sound(trace: Trace) -> bool:
 
 def _crash(trace: Trace) -> Finding:
     assert trace.crash is not None
-    return Finding("crash", f"Target {trace.target!r} broke down: {secrets.describe(trace.crash)}")
+    cause = trace.secrets.describe(trace.crash)
+    return Finding("crash", f"Target {trace.target!r} broke down: {cause}")
 
 
 async def check(

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from flowc.state.codec import Json
+from flowc.state.json_data import JsonData
 from flowc.state.schema import Schema, Values
 from flowc.state.state import State
 from flowc.tools.clock import Clock
@@ -37,7 +38,7 @@ class ReplayClock(Clock):
         # What differs between two attempts was generated, however deep in the input it lies.
         state, again = (State.begin(schema, input, remembered) for _ in range(2))
         player, codec = self._player, schema.codec
-        player.trace.hold(state.values)
+        input = input.data if isinstance(input, JsonData) else input
         given = input.model_fields_set if isinstance(input, BaseModel) else input or ()
         settled = {schema.input_names[key] for key in given} | (remembered or {}).keys()
         pinned, kept = player.source.defaults.get(id, {}), {}

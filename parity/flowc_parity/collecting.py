@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from flowc.errors import FlowcError
-from flowc.tools.functions import block_on
+from flowc.tools.loop import block_on
 from flowc_parity.checking import Check
 from flowc_parity.files import load_scenarios
 from flowc_parity.selection import Selection, select_targets

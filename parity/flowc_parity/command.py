@@ -14,6 +14,7 @@ from flowc.cli.invocation import run_to_end
 from flowc.cli.output import reserve_stdout
 from flowc.cli.replies import parse_replies
 from flowc.errors import UsageError, did_you_mean
+from flowc.kernel.raised import masked_error
 from flowc.loading import load_flow
 from flowc.requests import Answer
 from flowc.terminal import one_line
@@ -184,7 +185,7 @@ def _show_flow(found: Report) -> None:
         if finding.kind == "scenario":
             raise UsageError(finding.message)
     if (error := first.trace.crash or first.trace.error) and not first.trace.findings:
-        report(error)  # with the user's own traceback
+        report(masked_error(error, first.trace.secrets))  # with the user's own traceback
     text.show_flow(found)
 
 

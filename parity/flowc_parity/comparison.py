@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from flowc_parity.findings import Finding, Kind
@@ -34,7 +35,9 @@ def describe(
     """`who` is the subject of "differ in", and `names` head the diff."""
     diff = "The values are secret."
     for show in (readable, masked):  # the second has the types, if only those differ
-        old, new = (_text(trace.seen(fact), show) for trace in (left, right))
+        old, new = (
+            _text(trace.seen(fact), partial(show, secrets=trace.secrets)) for trace in (left, right)
+        )
         if old != new:
             diff = short_diff(names, old, new)
             break

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,18 +16,26 @@ from ruamel.yaml.reader import ReaderError
 
 from flowc.errors import UsageError
 from flowc.parsing import parse_json
+from flowc.state.json_data import read_number
 
 MAX_BYTES = 2 * 2**20
 #: The most values that a file may hold once its aliases are spelt out.
 MAX_VALUES = 2_000_000
+_DECIMAL = re.compile(r"[-+]?\d*\.?\d*([eE][-+]?\d+)?")
 Location = Sequence[str | int]
 
 
 class _Constructor(SafeConstructor):
     """Dates stay text, as in JSON. The field's own type decides what they are."""
 
+    def construct_number(self, node: Any) -> Any:
+        """Keeps the digits that a `Decimal` field needs."""
+        number = self.construct_yaml_float(node)
+        return read_number(node.value) if _DECIMAL.fullmatch(node.value) else number
+
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_number)
 
 
 class Document:
@@ -39,7 +48,7 @@ class Document:
         yaml.Constructor = _Constructor
         self._root: Node | None = None
         if file.suffix == ".json":
-            self.data = parse_json(content, str(file))
+            self.data = parse_json(content, str(file), read_number)
             with suppress(YAMLError, RecursionError):  # it is only for the lines
                 self._root = yaml.compose(content.replace(b"\t", b" "))
             return

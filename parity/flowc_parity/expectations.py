@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -33,7 +33,7 @@ def unmet(expect: Expect, turn: int, trace: Trace) -> Iterator[Finding]:
     for field in expect.state | expect.contains:
         if field not in state:
             yield finding(f"The state has no field {field!r}. {did_you_mean(field, state)}")
-        elif diff := _wrong_value(expect, field, state[field], trace.ignore):
+        elif diff := _wrong_value(expect, field, state[field], trace):
             merges = (f for f in reversed(trace.facts) if f.phase == Phase.MERGE)
             last = next((f for f in merges if (f.turn, f.field) == (turn, field)), None)
             where = {"step": last.step, "node": last.path or None} if last else {}
@@ -44,7 +44,7 @@ def unmet(expect: Expect, turn: int, trace: Trace) -> Iterator[Finding]:
 
         outputs = plain(canvas_outputs(result, masked=True))
         for name, wanted in expect.outputs.items():
-            if diff := _difference(wanted, outputs.get(name), name, trace.ignore):
+            if diff := _difference(wanted, outputs.get(name), name, trace):
                 yield finding("The output is not as expected.", field=name, diff=diff)
     for node, count in expect.visits.items():
         if node not in nodes:
@@ -83,32 +83,42 @@ def _wrong_ending(expect: Expect, result: FlowResult[Any]) -> str | None:
     return None
 
 
-def _difference(wanted: Any, value: Any, field: str, ignore: list[str]) -> str:
+def _difference(wanted: Any, value: Any, field: str, trace: Trace) -> str:
     wanted = _with_decimals(wanted, value)
-    wanted, value = (without(plain(data), ignore, (field,)) for data in (wanted, value))
-    return (
-        "" if _same(wanted, value) else short_diff(("expected", "got"), _text(wanted), _text(value))
-    )
+    wanted, value = (without(plain(data), trace.ignore, (field,)) for data in (wanted, value))
+    if _same(wanted, value):
+        return ""
+    return short_diff(("expected", "got"), _text(wanted, trace), _text(value, trace))
 
 
-def _wrong_value(expect: Expect, field: str, value: Any, ignore: list[str]) -> str:
-    if field in expect.state and (diff := _difference(expect.state[field], value, field, ignore)):
+def _wrong_value(expect: Expect, field: str, value: Any, trace: Trace) -> str:
+    if field in expect.state and (diff := _difference(expect.state[field], value, field, trace)):
         return diff
-    value, *parts = without(plain([value, *expect.contains.get(field, ())]), ignore, (field,))
+    items = value if isinstance(value, list | tuple) else ()
+    wanted = [_like_any(part, items) for part in expect.contains.get(field, ())]
+    value, *parts = without(plain([value, *wanted]), trace.ignore, (field,))
     for part in parts:
         if isinstance(value, str):
             found = str(part) in value
         else:
             found = isinstance(value, list | dict) and any(_same(part, item) for item in value)
         if not found:
-            return f"It does not contain {_text(part)}:\n{clipped(_text(value), 600)}"
+            return f"It does not contain {_text(part, trace)}:\n{clipped(_text(value, trace), 600)}"
     return ""
+
+
+def _like_any(wanted: Any, items: Sequence[Any]) -> Any:
+    """`wanted` with its numbers as the item that it stands for has them, if there is one."""
+    forms = ((_with_decimals(wanted, item), item) for item in items)
+    return next((form for form, item in forms if _same(plain(form), plain(item))), wanted)
 
 
 def _with_decimals(wanted: Any, value: Any) -> Any:
     """A `Decimal` is text in JSON, and a number to whoever writes what it should be."""
     if isinstance(value, Decimal) and type(wanted) in (int, float, Decimal):
         return value if Decimal(str(wanted)) == value else wanted
+    if isinstance(wanted, Decimal) and isinstance(value, int | float):
+        return float(wanted)
     if isinstance(wanted, list) and isinstance(value, list | tuple) and len(wanted) == len(value):
         return list(map(_with_decimals, wanted, value))
     if isinstance(wanted, dict):
@@ -126,5 +136,5 @@ def _same(left: Json, right: Json) -> bool:
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 
-def _text(data: Json) -> str:
-    return pretty(masked(data), sort_keys=True)
+def _text(data: Json, trace: Trace) -> str:
+    return pretty(masked(data, trace.secrets), sort_keys=True)

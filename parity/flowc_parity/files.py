@@ -15,6 +15,7 @@ from flowc.cli.wiring import wiring
 from flowc.errors import UsageError, did_you_mean
 from flowc.ir.graph import FlowGraph
 from flowc.loading import Origin, load_flow
+from flowc.state.json_data import JsonData
 from flowc_parity.document import Document, Location
 from flowc_parity.naming import SUFFIXES
 from flowc_parity.scenario import Expect, ExpectedError, Scenario, Shared, Stub, Turn, Turns
@@ -65,11 +66,12 @@ def load_scenarios(file: str | os.PathLike[str]) -> list[Scenario]:
 def for_origin(scenario: Scenario, origin: Origin, deps: Any, executor: Any) -> Scenario:
     """Gives a scenario what `flowc run` would: its module's wiring, and a canvas's inputs."""
     scenario.wiring = partial(wiring, origin, deps=deps, executor=executor)
+    scenario.is_json = True
     if origin.is_canvas:
         from flowc.canvas import canvas_input
 
         for turn in scenario.runs:
-            turn.input = canvas_input(scenario.flow, turn.input)
+            turn.input = canvas_input(scenario.flow, JsonData(turn.input))
     return scenario
 
 

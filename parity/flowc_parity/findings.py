@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 from flowc.errors import FlowcError
-from flowc.terminal import harmless
+from flowc.state.secrets import Secrets
+from flowc.terminal import escaped
 
 Kind = Literal[
     "engines",
@@ -35,10 +36,12 @@ class Finding:
     diff: str = ""
     advice: str = ""
 
-    def __post_init__(self) -> None:
-        # Now, as a secret is only known while its run's values are alive.
-        for name in ("message", "diff", "advice"):
-            object.__setattr__(self, name, harmless(getattr(self, name)))
+    def masked(self, secrets: Secrets) -> Finding:
+        """The finding as it is shown: without secrets or control characters."""
+        message, diff, advice = (
+            escaped(secrets.redact(text)) for text in (self.message, self.diff, self.advice)
+        )
+        return replace(self, message=message, diff=diff, advice=advice)
 
     @property
     def headline(self) -> str:

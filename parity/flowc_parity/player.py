@@ -21,7 +21,7 @@ from flowc.tools.retry import innermost_timeout
 from flowc.tools.site import ToolCall, ask_port
 from flowc_parity.findings import Kind, Unanswerable
 from flowc_parity.recording import Ending, RecordedCall, RecordedRun, Recording
-from flowc_parity.stubs import BadStub, Stubs, reply
+from flowc_parity.stubs import BadStub, Stubs
 from flowc_parity.trace import Phase, Trace
 from flowc_parity.values import exact, pretty, readable, short_diff, stem, without
 
@@ -58,6 +58,7 @@ class Player:
         self.made.turns.append(self.take)
         self._attempts: Counter[str] = Counter()  # by the id in the source
         self._matched: dict[str, str] = {}
+        self._by_branch = self.source.racing_calls()
         self._alike: dict[tuple[str, str], list[str]] | None = None
         self._replayed_requests: set[str] = set()
 
@@ -73,7 +74,8 @@ class Player:
     def answered(self, id: str, answer: Json) -> None:
         self.take.answers[id] = answer
         recorded = self.source.answers.get(id, answer)
-        if id in self._replayed_requests and readable(recorded) != readable(answer):
+        shown = partial(readable, secrets=self.trace.secrets)
+        if id in self._replayed_requests and shown(recorded) != shown(answer):
             message = f"The tool that asks {id} was recorded with another answer."
             self.trace.report("replay", message, advice=_RECORD_AGAIN)
 
@@ -93,7 +95,7 @@ class Player:
         trace, session = self.trace, call.ctx.frame.session
         stub = self.stubs.take(call)
         if trace.hides(call.id):
-            return await (reply(stub, call) if stub else proceed())
+            return await (self.stubs.reply(stub, call) if stub else proceed())
         args = exact(call.args, session.codec)
         found = self._find(call, args)
         if call.tool.kind == "flow" and not (stub or found):
@@ -107,7 +109,7 @@ class Player:
             await session.clock.stagger(call.id)
         is_live = "*" in self._live or call.name in self._live
         if stub:
-            proceed = partial(reply, stub, call)
+            proceed = partial(self.stubs.reply, stub, call)
         elif not (is_live or self._recording or (call.tool.kind == "once" and not self._played)):
             proceed = partial(self._replay, call, args, found)
         if found and (stub or is_live):
@@ -120,13 +122,13 @@ class Player:
         def note(how: Ending, data: Json) -> RecordedCall:
             if call.id not in self.take.calls:
                 self.take.calls[call.id] = RecordedCall.model_construct(
-                    tool=call.name, args=args, outcomes=[], saved=saved
+                    tool=call.name, branch=call.branch, args=args, outcomes=[], saved=saved
                 )
             self.take.calls[call.id].outcomes.append({how: data})
             return self.take.calls[call.id]
 
         try:
-            self.trace.hold(value := await work())
+            self.trace.secrets.collect(value := await work())
             note("returns", session.codec.encode(value))
         except Paused as pause:
             note("pauses", {id: session.journal.get(id)["request"] for id in pause.ids})
@@ -182,6 +184,8 @@ class Player:
     def _find(self, call: ToolCall, args: Json) -> str | None:
         """The recorded call with this id, or else one that differs only in what may vary."""
         calls = self.source.calls
+        if id := self._of_branch(call):
+            return id
         if call.id in calls or not calls:
             return call.id if calls else None
         if self._alike is None:
@@ -197,11 +201,18 @@ class Player:
                 self._matched[call.id] = id
         return self._matched.get(call.id)
 
+    def _of_branch(self, call: ToolCall) -> str | None:
+        """Equal calls in parallel branches are numbered by their timing, so those go by branch."""
+        waiting = self._by_branch.get((call.id.rpartition("-")[0], call.branch))
+        if waiting and call.id not in self._matched:
+            self._matched[call.id] = waiting.pop(0)
+        return self._matched.get(call.id)
+
     def _likeness(self, args: Json) -> str:
         return digest(self._shown(args), 16)
 
     def _shown(self, args: Json) -> Json:
-        return without(readable(args), self.trace.ignore)
+        return without(readable(args, self.trace.secrets), self.trace.ignore)
 
     def _miss(self, call: ToolCall, args: Json) -> NoReturn:
         what = f"ctx.once({call.name!r})" if call.tool.kind == "once" else f"call of {call.name!r}"

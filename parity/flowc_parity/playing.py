@@ -15,8 +15,9 @@ from typing import Any
 from flowc.compiler import compile_flow, load_compiled
 from flowc.errors import FlowError, InputError, MissingExtra, ResumeError
 from flowc.kernel.result import FlowResult
-from flowc.requests import reply_to_dict
+from flowc.requests import as_json_reply, reply_to_dict
 from flowc.runners.base import Runner, RunnerOptions
+from flowc.state.json_data import as_json_data
 from flowc.tools.clock import Clock
 from flowc.tools.executor import Executor
 from flowc.tools.site import ToolCall
@@ -115,8 +116,12 @@ class Playing:
 
     async def _take(self, turn: Turn, run_id: str, thread: str | None) -> None:
         trace, answers, resumes = self._trace, Answers(turn.answers), turn.resumes
-        runner = await self._open()
-        result = await self._until_it_stops(runner.run(turn.input, run_id=run_id, thread=thread))
+        runner, is_json = await self._open(), self._scenario.is_json
+        result = await self._until_it_stops(
+            runner.run(
+                as_json_data(turn.input) if is_json else turn.input, run_id=run_id, thread=thread
+            )
+        )
         try:
             for _ in range(MAX_STOPS):
                 replies = {r.id: reply for r in result.pending if (reply := answers.to(r))}
@@ -128,6 +133,7 @@ class Playing:
                     self._player.answered(
                         id, exact(reply_to_dict(reply), runner.graph.schema.codec)
                     )
+                    replies[id] = as_json_reply(reply) if is_json else reply
                 runner = await self._open()
                 result = await self._until_it_stops(runner.resume(run_id, replies))
             else:

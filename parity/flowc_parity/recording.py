@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 from flowc.errors import UsageError, explain
 from flowc.parsing import parse_json
 from flowc.state.codec import Json
+from flowc.state.secrets import Secrets
 from flowc_parity.values import masked, pretty, readable
 
 Ending = Literal["returns", "raises", "pauses", "canceled"]
@@ -25,6 +27,8 @@ class _Part(BaseModel):
 
 class RecordedCall(_Part):
     tool: str
+    #: Which of its node's parallel branches made it. A file has it only for `racing_calls`.
+    branch: str = ""
     args: dict[str, Json] = {}
     #: How each attempt ended.
     outcomes: list[Outcome] = Field(min_length=1)
@@ -58,6 +62,19 @@ class RecordedRun(_Part):
     #: What the executor's approval port said. None left the request open.
     decisions: dict[str, Json] = {}
 
+    def racing_calls(self) -> dict[tuple[str, str], list[str]]:
+        """The ids of equal calls that several branches made, by their common part and branch."""
+        equal: dict[str, dict[str, list[str]]] = {}
+        for id in sorted(self.calls, key=lambda id: (len(id), id)):
+            branches = equal.setdefault(id.rpartition("-")[0], {})
+            branches.setdefault(self.calls[id].branch, []).append(id)
+        return {
+            (stem, branch): ids
+            for stem, branches in equal.items()
+            for branch, ids in branches.items()
+            if len(branches) > 1
+        }
+
 
 class Recording(_Part):
     version: Literal[1] = 1
@@ -79,27 +96,32 @@ class Recording(_Part):
     def write(self, file: Path) -> None:
         data = {"version": self.version, **self.model_dump(exclude_defaults=True)}
         file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_name(f"{file.name}.partial")
-        partial.write_text(pretty(_split(data)) + "\n", encoding="utf-8", newline="\n")
-        partial.replace(file)
+        draft = file.with_name(f"{file.name}.partial")
+        draft.write_text(pretty(_split(data)) + "\n", encoding="utf-8", newline="\n")
+        draft.replace(file)
 
-    def to_keep(self) -> Recording:
+    def to_keep(self, secrets: Secrets) -> Recording:
         """What a file holds: no secrets and no stubbed calls, and all in the order of the ids."""
+        hidden, untyped = partial(masked, secrets=secrets), partial(readable, secrets=secrets)
         turns = [
             RecordedRun(
                 run_id=run.run_id,
-                defaults={id: masked(run.defaults[id]) for id in sorted(run.defaults)},
+                defaults={id: hidden(run.defaults[id]) for id in sorted(run.defaults)},
                 calls={
                     id: RecordedCall(
-                        tool=call.tool, args=readable(call.args), outcomes=masked(call.outcomes)
+                        tool=call.tool,
+                        branch=call.branch if id in racing else "",
+                        args=untyped(call.args),
+                        outcomes=hidden(call.outcomes),
                     )
                     for id, call in sorted(run.calls.items())
                     if call.saved
                 },
-                answers={id: readable(run.answers[id]) for id in sorted(run.answers)},
-                decisions={id: masked(run.decisions[id]) for id in sorted(run.decisions)},
+                answers={id: untyped(run.answers[id]) for id in sorted(run.answers)},
+                decisions={id: hidden(run.decisions[id]) for id in sorted(run.decisions)},
             )
             for run in self.turns
+            for racing in [{id for ids in run.racing_calls().values() for id in ids}]
         ]
         return Recording(flow=self.flow, turns=turns)
 

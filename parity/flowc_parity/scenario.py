@@ -163,6 +163,8 @@ class Scenario(Shared, Turns):
     #: Where it is written, for messages.
     file: Path | None = None
     line: int | None = None
+    #: Whether its values were read from JSON or YAML, and are to be validated as JSON.
+    is_json: bool = False
     #: Stubs that it has from its file, and so need not use.
     inherited: frozenset[str] = frozenset()
 

@@ -14,6 +14,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from flowc.errors import TimedOut, UsageError, did_you_mean, explain
 from flowc.state.classes import subclasses
 from flowc.state.codec import plain
+from flowc.state.json_data import as_json_data, validated, with_floats
 from flowc.tools.functions import resolved
 from flowc.tools.site import ToolCall
 from flowc_parity.scenario import Stub
@@ -26,8 +27,8 @@ class BadStub(UsageError):
 
 
 class Stubs:
-    def __init__(self, stubs: Mapping[str, Sequence[Stub]]) -> None:
-        self._stubs = stubs
+    def __init__(self, stubs: Mapping[str, Sequence[Stub]], *, is_json: bool = False) -> None:
+        self._stubs, self._is_json = stubs, is_json
         self._uses: Counter[tuple[str, int]] = Counter()
         self._called: set[str] = set()
 
@@ -45,6 +46,24 @@ class Stubs:
             self._uses[name, index] += 1
             return stub
         return None
+
+    async def reply(self, stub: Stub, call: ToolCall) -> Any:
+        """The stub's value as the tool's own type, or its error. Raises `BadStub` too."""
+        if stub.raises is not None:
+            raise _error(stub.raises, call.name)
+        value, hint = stub.returns, call.tool.returns
+        value = await resolved(value(**call.args)) if callable(value) else copy.deepcopy(value)
+        if call.tool.kind == "model":
+            value = _model_reply(with_floats(value) if self._is_json else value)
+        try:
+            with suppress(PydanticUserError):
+                return validated(
+                    TypeAdapter(hint), hint, as_json_data(value) if self._is_json else value
+                )
+        except ValidationError as error:
+            message = f"The stub does not fit what {call.name!r} returns: {explain(error)}"
+            raise BadStub(message) from None
+        return value
 
     def unused(self, inherited: frozenset[str]) -> list[str]:
         """What is wrong with each of the scenario's own stubs that answered no call."""
@@ -67,26 +86,9 @@ def _fits(stub: Stub, call: ToolCall) -> bool:
         call.ctx.path,
         call.ctx.path.rpartition("/")[2],
     ) and all(
-        name in call.args and plain(call.args[name]) == plain(value)
+        name in call.args and plain(call.args[name]) in (plain(value), plain(with_floats(value)))
         for name, value in stub.when.items()
     )
-
-
-async def reply(stub: Stub, call: ToolCall) -> Any:
-    """The stub's value as the tool's own type, or its error. Raises `BadStub` too."""
-    if stub.raises is not None:
-        raise _error(stub.raises, call.name)
-    value = stub.returns
-    value = await resolved(value(**call.args)) if callable(value) else copy.deepcopy(value)
-    if call.tool.kind == "model":
-        value = _model_reply(value)
-    try:
-        with suppress(PydanticUserError):
-            return TypeAdapter(call.tool.returns).validate_python(value)
-    except ValidationError as error:
-        message = f"The stub does not fit what {call.name!r} returns: {explain(error)}"
-        raise BadStub(message) from None
-    return value
 
 
 def _model_reply(value: Any) -> Any:

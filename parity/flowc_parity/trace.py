@@ -13,6 +13,7 @@ from flowc.events import Event
 from flowc.ir.graph import END
 from flowc.kernel.result import FlowResult
 from flowc.state.merge import Reset
+from flowc.state.secrets import Secrets
 from flowc.terminal import counted
 from flowc_parity.coverage import Coverage
 from flowc_parity.findings import Finding, Kind
@@ -59,7 +60,9 @@ class Fact(NamedTuple):
 class Trace:
     """A listener. It is also told of each attempt at a call, and of each stop."""
 
-    def __init__(self, scenario: Scenario, target: str) -> None:
+    def __init__(self, scenario: Scenario, target: str, secrets: Secrets) -> None:
+        #: Those of all the scenario's runs, on every target.
+        self.secrets = secrets
         self.target, self.ignore = target, scenario.ignore
         self._has_turns = len(scenario.runs) > 1
         #: The flow as the target has it.
@@ -82,8 +85,6 @@ class Trace:
         #: Calls that are replayed as a whole. What they do inside happens on one target alone.
         self.opaque: set[str] = set()
         self._writers: dict[str, set[str]] = defaultdict(set)
-        # A secret can be redacted only while something holds it.
-        self._held: list[Any] = []
 
     def begin_turn(self) -> None:
         self.turn, self.step, self._leg = self.turn + 1, 1, 0
@@ -102,9 +103,6 @@ class Trace:
     def seen(self, fact: Fact) -> list[str]:
         return sorted(self.facts.get(fact, ()))
 
-    def hold(self, value: Any) -> None:
-        self._held.append(value)
-
     def hides(self, id: str) -> bool:
         opaque = self.opaque
         return bool(opaque) and any(id[:n] in opaque for n, sign in enumerate(id) if sign in ":/")
@@ -112,7 +110,6 @@ class Trace:
     def note(
         self, phase: Phase, subject: str, value: Any, path: str = "", field: str = "", id: str = ""
     ) -> None:
-        self.hold(value)
         if field and is_ignored([field], self.ignore):
             return
         data = without(exact(value, self.graph.schema.codec), self.ignore, (field,))
@@ -124,7 +121,8 @@ class Trace:
         self.events += 1
         self.coverage(event)
         data, id = event.data, event.id or ""
-        self.hold(data)
+        if event.secrets:
+            self.secrets.take_from(event.secrets)
         if self.hides(id):
             return
 

@@ -11,7 +11,7 @@ from typing import Any
 from flowc.errors import Unstorable
 from flowc.state.codec import Codec, Json, plain
 from flowc.state.scalars import BY_TAG
-from flowc.state.secrets import MASK, redact
+from flowc.state.secrets import MASK, Secrets
 
 _DIGEST = re.compile(r"-[0-9a-f]{12}(?=-\d)")
 _DIFF_LINES = 16
@@ -53,34 +53,36 @@ def without(data: Json, ignore: Sequence[str], path: tuple[str, ...] = ()) -> Js
     return {name: without(data[name], ignore, (*path, name)) for name in kept}
 
 
-def masked(data: Json) -> Json:
+def masked(data: Json, secrets: Secrets) -> Json:
     """Exact JSON without secrets, which can still be decoded."""
     match data:
         case str():
-            return redact(data)
+            return secrets.redact_within(data)
         case list():
-            return list(map(masked, data))
+            return [masked(item, secrets) for item in data]
         case {"$": "secret"}:
             return data | {"v": MASK}
         case {"$": "bytes", "v": content}:
-            raw = BY_TAG["bytes"].load(content).decode(errors="surrogateescape")
-            return data | {"v": BY_TAG["bytes"].dump(redact(raw).encode(errors="surrogateescape"))}
+            form = BY_TAG["bytes"]
+            return data | {"v": form.dump(secrets.redact_within(form.load(content)))}
         case {"$": _, "v": _}:
-            return data | {"v": masked(data["v"])}
+            return data | {"v": masked(data["v"], secrets)}
         case dict():
-            return {redact(name): masked(item) for name, item in data.items()}
+            return {masked(name, secrets): masked(item, secrets) for name, item in data.items()}
     return data
 
 
-def readable(data: Json) -> Json:
+def readable(data: Json, secrets: Secrets) -> Json:
     """Exact JSON without its types and its secrets."""
-    return _untyped(masked(data))
+    return _untyped(masked(data, secrets))
 
 
 def _untyped(data: Json) -> Json:
     match data:
         case list():
             return list(map(_untyped, data))
+        case {"$": "record", "class": "flowc.state.json_data:JsonData", "v": content}:
+            return _untyped(content["data"])
         case {"$": tag, "v": content}:
             return plain(BY_TAG[tag].load(content)) if tag in BY_TAG else _untyped(content)
         case dict():

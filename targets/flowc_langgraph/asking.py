@@ -12,7 +12,7 @@ from pydantic import PlainValidator, WithJsonSchema
 
 from flowc.errors import ResumeError
 from flowc.kernel.run import Run
-from flowc.requests import Reply, reply_from_dict
+from flowc.requests import Reply, as_json_reply, reply_from_dict
 from flowc_langgraph.shown import storable
 
 
@@ -32,7 +32,8 @@ def ask(run: Run) -> dict[str, Reply]:
 
     def checked(given: Any) -> dict[str, Reply]:
         try:
-            replies = _replies(given, ids, needs_ids)
+            found = _replies(given, ids, needs_ids).items()
+            replies = {id: as_json_reply(reply, may_be_python=True) for id, reply in found}
             run.check(replies)
         except ResumeError as error:
             raise _Refused(error) from None

@@ -17,7 +17,7 @@ from pydantic import SecretStr
 from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape
 from flowc.kernel.progress import Progress, Record
-from flowc.kernel.refit import stored_values
+from flowc.kernel.refit import remembered_values
 from flowc.state.codec import Json, dumps
 from flowc.state.schema import Values
 
@@ -78,11 +78,11 @@ class History:
         earlier, values = self.earlier, self.progress.values
         if self.progress.status == "done":
             kept = {name: values[name] for name in graph.remember if name in values}
-            earlier = {"values": kept, "shape": self.shape} if kept else None
+            earlier = {"values": kept, "shape": self.shape} if graph.remember else None
         return History(earlier=earlier)
 
-    def remembered(self, graph: FlowGraph) -> Values | None:
+    def remembered(self, graph: FlowGraph, force: str | None) -> Values | None:
         if self.earlier is None:
             return None
         past = Progress(values=self.earlier["values"])
-        return stored_values(graph, past, self.earlier["shape"], graph.remember)
+        return remembered_values(graph, past, self.earlier["shape"], force)

@@ -12,6 +12,7 @@ import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
@@ -20,15 +21,18 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command, Overwrite
 
 from flowc.errors import FlowError, ResumeError
+from flowc.kernel.late import LINGER, LateResults
 from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.progress import Record
 from flowc.kernel.refit import changed_flow, refit
+from flowc.kernel.rerun import rerun_records
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options, Session
 from flowc.requests import Paused, Reply
+from flowc.state.json_data import as_json_data
 from flowc.state.schema import Values
+from flowc.tools.loop import KeptLoop
 from flowc_langgraph.asking import ask
-from flowc_langgraph.blocking import SharedLoop
 from flowc_langgraph.history import Batch, History
 from flowc_langgraph.recorder import LOG, Pending, Recorder
 from flowc_langgraph.shown import WHOLE, Shown
@@ -36,8 +40,9 @@ from flowc_langgraph.shown import WHOLE, Shown
 if TYPE_CHECKING:
     from flowc_langgraph.steps import Steps
 
-#: Keys of `configurable`: the runner's `Handover`, and whether to resume under a changed flow.
-HANDOVER, FORCE = "flowc_handover", "flowc_force"
+#: Keys of `configurable`: the runner's `Handover`, and what a runner calls `force` and `rerun`.
+HANDOVER, FORCE, RERUN = "flowc_handover", "flowc_force", "flowc_rerun"
+_HOW_TO_FORCE = f'"{FORCE}": True in `configurable`'
 #: The LangGraph nodes that run next.
 Goto = Sequence[str]
 
@@ -59,8 +64,8 @@ class Invocation:
         self.batches: Callable[[], list[Batch]] = list
         self.run: Run = None  # type: ignore[assignment]
         self.recorder: Recorder | None = None
-        #: Under `graph.invoke`, the nodes run on this loop.
-        self.blocking, self.loop = False, SharedLoop()
+        #: Set under `graph.invoke`, where the nodes run on `loop`.
+        self.blocking = False
         self._shown = Shown(steps)
         self._handover: Handover | None = None
         self._waking = asyncio.Lock()
@@ -72,6 +77,15 @@ class Invocation:
 
     def __repr__(self) -> str:
         return f"<flow {self._graph.name}>"
+
+    @cached_property
+    def loop(self) -> KeptLoop:
+        """The graph's own if there are `deps`, whose async clients belong to one loop.
+
+        Otherwise each invocation has its own, so that those in other threads cannot hold it up.
+        """
+        kept = self._steps.loop
+        return KeptLoop() if self._options().deps is None or kept.encloses_caller else kept
 
     def values(self) -> Values:
         """The state as ordinary values."""
@@ -113,7 +127,10 @@ class Invocation:
         if self._handover:
             run = self._handover.run
         else:
-            run = Run.begin(self._graph, self._options(), input, None, kept.remembered(self._graph))
+            force = None if config[CONF].get(FORCE) is True else _HOW_TO_FORCE
+            remembered = kept.remembered(self._graph, force)
+            input = as_json_data(input, may_be_python=True)
+            run = Run.begin(self._graph, self._options(), input, None, remembered)
         first = [run.first_record(), self._steps.shape_record]
         if history.size:  # the thread's earlier runs stay in its earlier checkpoints
             first, self._replaces_log = [kept.record(), *first], True
@@ -192,6 +209,10 @@ class Invocation:
         if self._handover is None:
             sinks.append(self._shown.note)
             _stream_if_asked(session)
+        if self.recorder and self.recorder.is_durable:
+            session.save = self.recorder.save
+            if self._handover is None:
+                session.late_results = LateResults(after_halt=LINGER, after_cancel=LINGER)
         for record, sink in itertools.product(records, sinks):
             sink(record)
         session.sinks += sinks
@@ -222,20 +243,29 @@ class Invocation:
                 run, refitting = self._restore(history, config)
                 # Records beside a pause are those of an answer that was taken before a crash.
                 replies = ask(run) if asking and not pending.batches else {}
+                try:
+                    await run.rehearse(replies)
+                except ResumeError as error:  # LangGraph has kept the answer, so it asks anew
+                    run.session.rejected = dict.fromkeys(
+                        replies, f"No answer was accepted. {error}"
+                    )
+                    replies = {}
             self.recorder.start(history.size, pending.batches)
             await self._start(run, refitting, replies)
 
     def _restore(self, history: History, config: RunnableConfig) -> tuple[Run, list[Record]]:
         past, shape = history.progress, self._steps.shape
-        refitting: list[Record] = []
+        is_forced = config[CONF].get(FORCE) is True
+        records = rerun_records(past, config[CONF].get(RERUN) or ())
         if history.shape != shape:
-            if config[CONF].get(FORCE) is not True:
-                how = f'"{FORCE}": True in `configurable`'
-                raise changed_flow(past.run_id, history.shape, shape, how)
-            for record in (refitting := refit(self._graph, past, history.shape)):
-                past.apply(record)
-            refitting.append(self._steps.shape_record)
-        return Run.restore(self._graph, self._options(), past), refitting
+            if not is_forced:
+                raise changed_flow(past.run_id, history.shape, shape, _HOW_TO_FORCE)
+            records += [*refit(self._graph, past, history.shape), self._steps.shape_record]
+        for record in records:
+            past.apply(record)
+        run = Run.restore(self._graph, self._options(), past)
+        run.is_forced = is_forced
+        return run, records
 
     def _take_over(self, config: RunnableConfig) -> None:
         if handover := config[CONF].get(HANDOVER):

@@ -1,8 +1,8 @@
 """Gets a run's records into LangGraph's checkpointer.
 
 A node returns the new records with its update, and the next checkpoint has them. That is too late
-for a node that is slow, fails or is cancelled, so records that wait are also stored as pending
-writes of the current checkpoint, where a resume finds them.
+for a call's result, and for a node that is slow, fails or is cancelled. So records are also stored
+as pending writes of the current checkpoint, where a resume finds them.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import CONF, CONFIG_KEY_CHECKPOINTER
 
 from flowc.kernel.progress import Record
@@ -54,6 +55,7 @@ class Recorder:
 
     def __init__(self, saver: BaseCheckpointSaver[Any], blocking: bool) -> None:
         self._saver, self._blocking = saver, blocking
+        self.is_durable = not isinstance(saver, InMemorySaver)
         self._checkpoint: dict[str, str] = {}
         #: The records since that checkpoint, the number of the first, and how many have gone.
         self._records: list[Record | None] = []

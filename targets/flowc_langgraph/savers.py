@@ -20,6 +20,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import SecretStr
 
 from flowc.errors import MissingExtra, StoreError, UsageError
+from flowc.forks import ForkAware
 from flowc.stores.base import Store
 from flowc.stores.sql import BUSY_TIMEOUT, SqlStore
 from flowc.stores.sqlite import SqliteStore
@@ -56,14 +57,17 @@ def _in_thread(method: str) -> Any:
     return call
 
 
-class _StoreSaver(BaseCheckpointSaver[str]):
+class _StoreSaver(BaseCheckpointSaver[str], ForkAware):
     """Passes each call on to the database's checkpointer, which is opened when first needed."""
+
+    fork_order = -1  # it takes the store's lock while it holds its own
 
     def __init__(self, store: SqlStore, connect: Callable[[Any], Any]) -> None:
         super().__init__(serde=_SERIALIZER)
         self._store, self._connect = store, connect
         self._lock = threading.RLock()
         self._opened: list[Any] = []  # shared with the copies that LangGraph makes
+        self.watch_forks()
 
     get_tuple, aget_tuple = _blocking("get_tuple"), _in_thread("get_tuple")
     put, aput = _blocking("put"), _in_thread("put")
@@ -91,6 +95,13 @@ class _StoreSaver(BaseCheckpointSaver[str]):
         with self._lock:
             if self._opened:
                 self._opened.pop().conn.close()
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+        self.close()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        self._lock.release()
 
     def _attempt(self, method: str, args: Any, kwargs: Any) -> Any:
         try:

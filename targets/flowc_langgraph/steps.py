@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any
@@ -20,6 +21,7 @@ from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape, shape_of
 from flowc.kernel.progress import Record
 from flowc.kernel.session import Options
+from flowc.tools.loop import KeptLoop
 from flowc_langgraph.channels import Current, Input, Log, View, Whole
 from flowc_langgraph.invocation import HANDOVER, Goto, Invocation
 from flowc_langgraph.layout import RESERVED, Layout
@@ -31,13 +33,14 @@ _INPUT, _CURRENT = "__root__", "flowc:invocation"
 #: Where a config holds the default of `durability=`. LangGraph's own lets steps outrun storage.
 _DURABILITY = "__pregel_durability"
 _Work = Callable[[Invocation, Any, RunnableConfig], Awaitable[Goto]]
+_choosing_loop = threading.Lock()
 
 
 class Step(Runnable[Mapping[str, Any], Command[str]]):
     """A LangGraph node that works under both `invoke` and `ainvoke`."""
 
-    def __init__(self, name: str, work: _Work) -> None:
-        self.name, self._work = name, work
+    def __init__(self, steps: Steps, name: str, work: _Work) -> None:
+        self._steps, self.name, self._work = steps, name, work
 
     async def ainvoke(
         self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
@@ -51,8 +54,16 @@ class Step(Runnable[Mapping[str, Any], Command[str]]):
         self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
     ) -> Command[str]:
         invocation: Invocation = input[_CURRENT]
-        invocation.blocking = True
-        return invocation.loop.run(self.ainvoke(input, config), lambda command: not command.goto)
+        invocation.blocking, goes_on = True, False
+        with _choosing_loop:  # siblings come from threads of their own
+            loop = invocation.loop
+        try:
+            command = loop.run(self.ainvoke(input, config))
+            goes_on = bool(command.goto)
+            return command
+        finally:
+            if not goes_on and loop is not self._steps.loop:
+                loop.close()
 
 
 class Steps:
@@ -61,6 +72,8 @@ class Steps:
     def __init__(self, graph: FlowGraph, **options: Any) -> None:
         self.graph, self.layout = graph, Layout(graph)
         self.options = Options(**{k: v for k, v in options.items() if v is not None})
+        #: For `graph.invoke`, which calls nodes from plain threads: see `Invocation.loop`.
+        self.loop = KeptLoop()
         types = {name: field.annotation for name, field in graph.schema.fields.items()}
         #: A field that cannot have a channel of its name is shown with the others, in one.
         self.shown_whole = not types or not RESERVED.isdisjoint(types)
@@ -78,13 +91,13 @@ class Steps:
         )
 
         layout = self.layout
-        self.begin = Step(layout.begin, Invocation.begin)
-        self.merge = Step(layout.merge, lambda now, _, config: now.merge(config))
-        self.pause = Step(layout.pause, lambda now, _, config: now.pause(config))
+        self.begin = Step(self, layout.begin, Invocation.begin)
+        self.merge = Step(self, layout.merge, lambda now, _, config: now.merge(config))
+        self.pause = Step(self, layout.pause, lambda now, _, config: now.pause(config))
 
     def node(self, name: str) -> Step:
         """Runs the flow's node of that name, with its retries, timeout and route."""
-        return Step(name, lambda now, _, config: now.visit(name, config))
+        return Step(self, name, lambda now, _, config: now.visit(name, config))
 
     @cached_property
     def shape(self) -> Shape:

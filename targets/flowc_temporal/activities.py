@@ -90,7 +90,8 @@ class FlowActivities:
     @activity.defn(name=log.ANSWER)
     async def flowc_answer(self, task: Any) -> Any:
         async def answer(run: Run, _: Attempt) -> None:
-            run.start(steps.checked_replies(run, task["given"]))
+            await run.rehearse(replies := steps.checked_replies(run, task["given"]))
+            run.start(replies)
 
         return await self._move(task, answer)
 

@@ -9,22 +9,28 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
 
 from flowc.errors import FlowcError
+from flowc.kernel.late import LINGER
 from flowc.kernel.progress import Record
-from flowc.state import secrets
 from flowc.tools.functions import as_async
+from flowc_temporal.connection import patiently
 from flowc_temporal.log import Report, Task
 from flowc_temporal.payloads import ROOM
 from flowc_temporal.reporting import Reporter
 
 #: Seconds between heartbeats, with and without new work to keep. A cancel comes with their reply.
 BEAT, _IDLE_BEAT = 0.1, 1.0
+#: How long a heartbeat may take to reach the server, in seconds.
+_IN_FLIGHT = 0.05
 _current: ContextVar[Attempt] = ContextVar("attempt")
 
 
@@ -34,14 +40,26 @@ def to_current_attempt(record: Record) -> None:
         attempt.records.append(record)
 
 
+async def save_current_attempt() -> None:
+    """`Session.save` for a run that several attempts share."""
+    if attempt := _current.get(None):
+        await attempt.save()
+
+
 class Attempt(Reporter):
     def __init__(
         self,
         task: Task,
         work: Callable[[Attempt], Awaitable[Callable[[], Report]]],
         loop: asyncio.AbstractEventLoop,
+        *,
+        outlives: bool,
     ) -> None:
-        """`work` returns the function that writes its report."""
+        """`work` returns the function that writes its report.
+
+        With `outlives`, the work goes on if Temporal gives the attempt up, for a retry to wait for.
+        """
+        self._outlives = outlives
         self.info = activity.info()
         super().__init__(task, next(iter(self.info.heartbeat_details), None))
         #: Whether Temporal has given this attempt up, so that another will take its place.
@@ -49,15 +67,27 @@ class Attempt(Reporter):
         self._loop, self._interrupted = loop, False
         self._working: asyncio.Task[Any] | None = None
         self._kept, self._kept_count = self.carried, 0
+        self._workers_loop = asyncio.get_running_loop()
+        self._beating, self._last_beat = asyncio.Lock(), 0.0
+        #: Of Temporal's latest attempt at the activity, which may be waiting for this work.
+        self._token = self.info.task_token
+        self._client = activity.client()
+        self._saved_count = 0
         self.finished: Future[Report] = asyncio.run_coroutine_threadsafe(self._run(work), loop)
 
     def interrupt(self) -> None:
         """Cancels the work, which then reports what it had finished. Any thread may call this."""
         self._loop.call_soon_threadsafe(self._cancel)
 
-    async def reported(self, *, outlives: bool) -> Report:
-        """Heartbeats until the work reports. With `outlives`, a retry may wait for it in turn."""
+    async def save(self) -> None:
+        """Returns once the server has the journal so far. Call it from the work."""
+        saving = asyncio.run_coroutine_threadsafe(self._save(len(self.records)), self._workers_loop)
+        await asyncio.shield(asyncio.wrap_future(saving))
+
+    async def reported(self) -> Report:
+        """Heartbeats until the work reports."""
         finished, last = asyncio.wrap_future(self.finished), time.monotonic()
+        self._token = activity.info().task_token
         finished.add_done_callback(lambda _: finished.cancelled() or finished.exception())
         while not finished.done():
             try:
@@ -71,9 +101,13 @@ class Attempt(Reporter):
                 if why and why.cancel_requested:
                     self.interrupt()
                     continue
-                if not outlives:
+                if not self._outlives:
                     self.abandoned = True
                     self.interrupt()
+                    # It may have tools' threads to account for.
+                    await asyncio.wait([finished], timeout=LINGER + 1)
+                    with suppress(Exception):
+                        await self._save(len(self.records))
                 await self._beat()
                 raise
             except Exception:
@@ -83,7 +117,7 @@ class Attempt(Reporter):
 
     def failure(self, error: BaseException) -> ApplicationError:
         """An error that is not the flow's own. A retry would only repeat the node's effects."""
-        ours = isinstance(error, FlowcError)
+        ours, secrets = isinstance(error, FlowcError), self.payloads.secrets
         message = secrets.redact(str(error)) if ours else secrets.describe(error)
         return ApplicationError(message, self._kept, type=type(error).__name__, non_retryable=True)
 
@@ -114,6 +148,32 @@ class Attempt(Reporter):
         return report
 
     async def _beat(self) -> None:
+        async with self._beating:
+            await self._keep_new_records()
+            activity.heartbeat(self._kept)
+            self._last_beat = time.monotonic()
+
+    async def _save(self, count: int) -> None:
+        """Sends a heartbeat itself, as the SDK sends its own later and awaits no reply."""
+
+        async def send() -> None:
+            handle = self._client.get_async_activity_handle(task_token=self._token)
+            with suppress(AsyncActivityCancelledError):  # it is stored, and the SDK will hear too
+                await handle.heartbeat(self._kept)
+
+        async with self._beating:
+            if self._saved_count < count:  # or else it has shared another call's heartbeat
+                # The SDK's last one must not overtake this one.
+                await asyncio.sleep(self._last_beat + _IN_FLIGHT - time.monotonic())
+                await self._keep_new_records()
+                await patiently(send, also=self._is_retried)
+                self._saved_count = self._kept_count
+
+    def _is_retried(self, error: RPCError) -> bool:
+        """Whether Temporal has given up on an attempt, and the next will take over this work."""
+        return self._outlives and error.status == RPCStatusCode.NOT_FOUND
+
+    async def _keep_new_records(self) -> None:
         count = len(self.records)
         # A retry merges and ends the run again, so it needs no more than the journal and ledger.
         new = self.records[self._kept_count : count]
@@ -121,4 +181,3 @@ class Attempt(Reporter):
             fit, pack = self.payloads.fit, self.payloads.pack
             self._kept = await as_async(lambda: fit(self._kept + pack(new), ROOM))()
         self._kept_count = count
-        activity.heartbeat(self._kept)

@@ -6,15 +6,18 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import TypeVar
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowc.errors import UsageError
+from flowc.forks import in_forked_child
 
 T = TypeVar("T")
 #: How long to wait for the server, and for outside workers to start, in seconds.
@@ -31,6 +34,19 @@ _PASSING = {
 }
 
 
+_forked: list[bool] = []
+
+
+@cache
+def _own_runtime() -> Runtime:
+    """The SDK's default one does not survive a fork."""
+    return Runtime(telemetry=TelemetryConfig())
+
+
+in_forked_child(_own_runtime.cache_clear)
+in_forked_child(lambda: _forked.append(True))
+
+
 class TemporalUnavailable(UsageError):
     """There is no server, or no worker, to run a flow on."""
 
@@ -44,7 +60,7 @@ async def connect() -> Client:
     address = config.setdefault("target_host", "localhost:7233")
     try:
         async with asyncio.timeout(_CONNECT_TIMEOUT):
-            client = await Client.connect(**config)
+            client = await Client.connect(**config, runtime=_own_runtime() if _forked else None)
             request = DescribeNamespaceRequest(namespace=client.namespace)
             await client.workflow_service.describe_namespace(request)
     except RPCError as error:
@@ -75,8 +91,10 @@ async def await_workers(client: Client, task_queue: str) -> None:
     )
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
-    """Awaits a call that is safe to repeat, through a restart of the server."""
+async def patiently(
+    call: Callable[[], Awaitable[T]], also: Callable[[RPCError], bool] = lambda error: False
+) -> T:
+    """Awaits a call that is safe to repeat, through a restart of the server and `also` errors."""
     failing_since = failed_at = -math.inf
     while True:
         try:
@@ -85,7 +103,7 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
             now = time.monotonic()
             if now - failed_at > _PATIENCE / 5:  # it has worked in between
                 failing_since = now
-            if error.status not in _PASSING or now - failing_since > _PATIENCE:
+            if not (error.status in _PASSING or also(error)) or now - failing_since > _PATIENCE:
                 raise
             failed_at = now
         await asyncio.sleep(1)

@@ -14,14 +14,17 @@ from typing import Any
 from cachetools import TTLCache
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.progress import Record, Scopes
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
+from flowc.state.json_data import JsonData
 from flowc_temporal.attempt import Attempt
 from flowc_temporal.guards import SharedGuards
 from flowc_temporal.halts import dump_halt, load_halt
+from flowc_temporal.late import PayloadLateResults
 from flowc_temporal.log import Report, Task, progress_of
 from flowc_temporal.names import shape_digest
 from flowc_temporal.payloads import Part, total
@@ -43,7 +46,7 @@ class Host(ABC):
 
     def keep_halt(self, attempt: Attempt, run: Run, name: str, halt: BaseException) -> None:
         """Keeps a sibling's halt for the merge."""
-        attempt.ending.append(dump_halt(halt, run.session.codec))
+        attempt.ending.append(dump_halt(halt, run.session))
 
     async def recall_halt(self, attempt: Attempt, run: Run, name: str, ending: list[Part]) -> Any:
         return load_halt((await attempt.payloads.fetch(ending))[0], run.session.codec)
@@ -71,10 +74,10 @@ class RunnersHost(Host):
             self._seen.add(key)
             if "room" not in task:
                 self._attempts.clear()
-            self._attempts[key] = Attempt(task, work, self._loop)
+            self._attempts[key] = Attempt(task, work, self._loop, outlives=True)
         attempt = self._attempts[key]
         try:
-            report = await attempt.reported(outlives=True)
+            report = await attempt.reported()
         except asyncio.CancelledError:
             raise
         except BaseException as error:
@@ -89,6 +92,7 @@ class RunnersHost(Host):
         if self._stopping:
             attempt.interrupt()
             await asyncio.Event().wait()
+        attempt.payloads.secrets = self._run.session.secrets
         return self._run
 
     def keep_halt(self, attempt: Attempt, run: Run, name: str, halt: BaseException) -> None:
@@ -131,15 +135,20 @@ class WorkersHost(Host):
     async def perform(self, task: Task, work: Work) -> Report:
         if task["settings"]["shape"] != shape_digest(self.flow):
             raise ApplicationError(f"This worker's {self.flow.name!r} has another shape.")
-        attempt = Attempt(task, work, self.loop or asyncio.get_running_loop())
+        attempt = Attempt(task, work, self.loop or asyncio.get_running_loop(), outlives=False)
         try:
-            return await attempt.reported(outlives=False)
+            return await attempt.reported()
+        except RPCError:  # its journal could not be stored, so another attempt must take over
+            raise
         except Exception as error:
             raise attempt.failure(error) from None
 
     def begin(self, attempt: Attempt) -> Run:
         task = attempt.task
-        run = Run.begin(self.flow, self._options, task["given"], task["settings"]["run_id"])
+        run = Run.begin(
+            self.flow, self._options, JsonData(task["given"]), task["settings"]["run_id"]
+        )
+        attempt.payloads.secrets = run.session.secrets
         attempt.records.append(run.first_record())
         run.session.sinks.append(attempt.records.append)
         return run
@@ -162,13 +171,14 @@ class WorkersHost(Host):
                 replica.count = count
             assert replica.run is not None
             run = replica.run.fork(options, scopes)
-        session = run.session
+        session, attempt.payloads.secrets = run.session, run.session.secrets
         session.ledger = SharedGuards(session.ledger, attempt.payloads, replica.tried)
         for record in await attempt.payloads.fetch(attempt.carried):
             session.apply(record)
         session.sinks.append(attempt.records.append)
         if settings["events"]:
             session.listeners.append(partial(attempt.note_event, session.codec))
+        session.save, session.late_results = attempt.save, PayloadLateResults(attempt.payloads)
         session.spread = Spreader(run, attempt, execution, replica.pace)
         return run
 

@@ -12,8 +12,8 @@ from typing import Any, NotRequired, TypedDict
 
 from flowc.errors import StoreError
 from flowc.kernel.progress import Record
-from flowc.state import secrets
 from flowc.state.codec import digest, dumps
+from flowc.state.secrets import Secrets
 from flowc.tools.functions import as_async
 
 PAYLOADS_VARIABLE = "FLOWC_PAYLOADS"
@@ -48,6 +48,8 @@ class Payloads:
 
     def __init__(self, key: str) -> None:
         self._key = key
+        #: The run's secrets, once the run is at hand.
+        self.secrets = Secrets()
 
     def pack(
         self, records: Sequence[Record], room: int = ROOM, standing_for: int = 0
@@ -58,7 +60,7 @@ class Payloads:
         text = dumps(records)
         parts = [Part(count=standing_for or len(records), size=len(text), text=text)]
         # Anyone who can see a workflow can read its history, so secrets stay out of it.
-        if len(text) > room or '"$":"secret"' in text or secrets.redact(text) != text:
+        if len(text) > room or '"$":"secret"' in text or self.secrets.redact(text) != text:
             return [self._store(parts)]
         return parts
 

@@ -31,6 +31,7 @@ class Reporter:
     def note_event(self, codec: Codec, event: Event) -> None:
         if not event.type.startswith("run."):  # the runner has its own
             shown = {field.name: getattr(event, field.name) for field in fields(event)}
+            del shown["secrets"]
             try:
                 self.notes.append({"event": codec.encode(shown)})
             except Unstorable:
@@ -43,7 +44,7 @@ class Reporter:
     def conclude(self, run: Run, halt: BaseException | None) -> None:
         """Ends the run if it has halted, or has nothing left to do."""
         if halt:
-            self.ending.append(dump_halt(halt, run.session.codec))
+            self.ending.append(dump_halt(halt, run.session))
         if halt or not run.frame.position.pending:
             run.end(halt)
 
@@ -82,4 +83,4 @@ def take_note(run: Run, note: Any) -> None:
             details = session.codec.decode(note["event"])
         except Unstorable:  # its class is loaded only on the worker
             details = session.codec.decode(note["event"], loose=True)
-        publish(Event(**details), session.listeners)
+        publish(Event(**details, secrets=session.secrets), session.listeners)

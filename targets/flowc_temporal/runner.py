@@ -55,13 +55,17 @@ class TemporalRunner(Runner[S]):
             option = "workers" if workers else WORKERS_VARIABLE
             raise UsageError(f"{option}={chosen!r} must be 'own' or 'outside'.")
         self.module, self._client, self._outside = module, client, chosen == "outside"
+        self._clients: dict[int, Client] = {}
         #: Without a store file: each run's log as of its last stop.
         self._logs: dict[str, Log] = {}
         weakref.finalize(self, _delete_finished, self._logs)
 
     async def client(self) -> Client:
-        self._client = self._client or await connect()
-        return self._client
+        if self._client:
+            return self._client
+        if (process := os.getpid()) not in self._clients:  # a forked child cannot use its parent's
+            self._clients[process] = await connect()
+        return self._clients[process]
 
     async def cancel(self, run_id: str) -> FlowResult[S]:
         await super().cancel(run_id)

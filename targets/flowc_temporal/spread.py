@@ -27,16 +27,18 @@ from flowc.errors import StoreError, Unstorable
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.context import Context
 from flowc.kernel.frame import Frame
+from flowc.kernel.journal import FORCED
 from flowc.kernel.outcome import Outcome
 from flowc.kernel.position import Position
 from flowc.kernel.progress import Record, Scopes
 from flowc.kernel.run import Run
-from flowc.kernel.scope import is_cancellation
 from flowc.kernel.session import Slot
+from flowc.kernel.tasks import TaskWatch, is_cancellation
 from flowc.requests import Paused
 from flowc.state.codec import digest
 from flowc.state.state import State
 from flowc.tools.functions import as_async
+from flowc.tools.tool import in_node
 from flowc_temporal.attempt import Attempt
 from flowc_temporal.connection import cause_of, patiently
 from flowc_temporal.halts import dump_halt, load_halt
@@ -220,6 +222,7 @@ class Spreader:
             for first, past in (("", "\0"), ("/", "0"), (":", ";"))
             for name in names[bisect_left(names, id + first) : bisect_left(names, id + past)]
         ]
+        inner.append(FORCED.partition(":")[0])  # what holds for the whole run
         return {name: dict(scopes[name]) for name in inner if name in scopes}
 
     @cached_property
@@ -244,10 +247,23 @@ async def carry_out(job: Record, run: Run, attempt: Attempt) -> Record:
         args = [(codec.decode(arg), frozen) for arg, frozen in job.get("args", ())]
     except Unstorable:  # it has a class that only the sender has come across
         return {}
-    started, ending = time.perf_counter(), {}
+    started, watch = time.perf_counter(), TaskWatch.start()
+    outside = in_node.set(True)
+    try:
+        ending = await _work(job, frame, args)
+    finally:
+        in_node.reset(outside)
+        watch.stop()
+    if session.fault:
+        raise session.fault
+    return ending | {"seconds": time.perf_counter() - started}
+
+
+async def _work(job: Record, frame: Frame, args: Sequence[tuple[Any, bool]]) -> Record:
+    session, codec, ending = frame.session, frame.session.codec, {}
     if "node" in job:
         if halt := (await frame.visit(job["node"])).halt:
-            ending["halt"] = dump_halt(halt, codec)
+            ending["halt"] = dump_halt(halt, session)
     else:
         id, node, path, number, retrying = job["context"]
         slot = Slot(session.slots) if session.slots else None
@@ -259,8 +275,8 @@ async def carry_out(job: Record, run: Run, attempt: Attempt) -> Record:
         except (Exception, Paused, asyncio.CancelledError) as error:
             if is_cancellation(error):
                 raise
-            ending["halt"] = dump_halt(error, codec)
-    return ending | {"seconds": time.perf_counter() - started}
+            ending["halt"] = dump_halt(error, session)
+    return ending
 
 
 async def _frame_of(sent: Record, run: Run, attempt: Attempt) -> Frame:

@@ -8,14 +8,14 @@ from typing import Any
 from flowc.errors import ResumeError
 from flowc.kernel.outcome import Halt, Outcome
 from flowc.kernel.run import Run
-from flowc.requests import Reply, reply_from_dict
+from flowc.requests import Reply, as_json_reply, reply_from_dict
 
 
 def checked_replies(run: Run, answers: Any) -> dict[str, Reply]:
     """The replies that a client gave as JSON. Raises `ResumeError`."""
     if not isinstance(answers, Mapping):
         raise ResumeError('Give the answers by request id, as in {"<id>": {"approve": true}}.')
-    replies = {id: reply_from_dict(answer) for id, answer in answers.items()}
+    replies = {id: as_json_reply(reply_from_dict(answer)) for id, answer in answers.items()}
     run.check(replies)
     return replies
 

@@ -17,7 +17,7 @@ from flowc.kernel.run import Run
 from flowc.runners.base import Replies
 from flowc.tools.functions import as_async
 from flowc_temporal import executions
-from flowc_temporal.attempt import to_current_attempt
+from flowc_temporal.attempt import save_current_attempt, to_current_attempt
 from flowc_temporal.connection import cause_of, patiently
 from flowc_temporal.halts import load_halt
 from flowc_temporal.history import History
@@ -71,7 +71,9 @@ class Stretch:
         async with AsyncExitStack() as stack:
             if not self.outside:
                 await self._start_worker(stack, host, queue)
-            history = await self._hand_over(opening, queue, has_news=bool(replies or records))
+            history = await self._hand_over(
+                opening, queue, has_news=bool(replies or records or self.run.is_forced)
+            )
             following = asyncio.ensure_future(self._follow(history, host))
             stack.callback(following.cancel)
             await asyncio.wait([following, canceled], return_when=asyncio.FIRST_COMPLETED)
@@ -88,6 +90,8 @@ class Stretch:
     async def _start_worker(self, stack: AsyncExitStack, host: RunnersHost, queue: str) -> None:
         activities, sinks = self.module.Activities(), self.run.session.sinks
         activities.host = host
+        if self.run.session.save:
+            self.run.session.save = save_current_attempt
         sinks.append(to_current_attempt)
         stack.callback(sinks.remove, to_current_attempt)
         worker = working(self.client, queue, self.module.Workflow, activities)
@@ -96,6 +100,7 @@ class Stretch:
 
     def _open(self, replies: Replies, records: Sequence[Record]) -> Reporter:
         opening, sinks = Reporter(task_for(self.log)), self.run.session.sinks
+        opening.payloads.secrets = self.run.session.secrets
         opening.records += records
         sinks.append(sink := opening.records.append)
         try:

@@ -189,6 +189,7 @@ async def test_a_client_that_leaves_stops_the_run_and_keeps_what_had_finished(ra
         await ctx.once("call", lambda: ran.update(["call"]))
         ran.update(["slow"])
         try:
+            ctx.progress("asleep")
             await asyncio.sleep(60 if ran["slow"] == 1 else 0)
         finally:
             stopped.set()
@@ -198,7 +199,7 @@ async def test_a_client_that_leaves_stops_the_run_and_keeps_what_had_finished(ra
     )
     async with aclosing(chat.stream(text({}))) as events:
         async for event in events:
-            if "call-once" in str(event.custom_metadata):
+            if "asleep" in str(event.custom_metadata):
                 break
     assert stopped.is_set()
     assert (await chat.recover())["notes"] == ["first", "fast"]

@@ -184,7 +184,7 @@ async def test_control_flow_is_never_retried(name):
 
 
 @pytest.mark.parametrize("ends", [True, False])
-async def test_a_timed_out_thread_is_never_overlapped(ends, monkeypatch):
+async def test_a_timed_out_thread_is_neither_overlapped_nor_repeated(ends, monkeypatch):
     monkeypatch.setattr(retry, "THREAD_GRACE", 30 if ends else 0.05)
     release, log = threading.Event(), []
 
@@ -196,7 +196,7 @@ async def test_a_timed_out_thread_is_never_overlapped(ends, monkeypatch):
 
     executor = Executor(clock=FakeClock())
     (result,) = await executor.run_many([(slow, {})], return_errors=True)
-    assert log == (["start 1", "end 1", "start 2", "end 2"] if ends else ["start 1"])
+    assert log == (["start 1", "end 1"] if ends else ["start 1"])
     assert (isinstance(result, TimedOut), outcomes(executor)) == (
         not ends,
         ["ok" if ends else "timeout"],

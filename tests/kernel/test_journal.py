@@ -173,18 +173,17 @@ async def test_one_resume_repeats_all_calls_that_failed_together(send, ran):
     assert (result.status, ran) == ("done", {"flaky1": 2, "flaky2": 2, "x": 1})
 
 
-async def test_a_retry_replays_tools_and_repeats_models(send, ran):
-    replies = iter(["bad", "good"])
+async def test_a_retry_asks_a_model_again_only_after_the_last_tool_call(send, ran):
+    replies = iter(["acted on", "bad", "good"])
     model = Tool(lambda: next(replies), name="model", kind="model")
 
     async def body(ctx):
-        await ctx.call(send, text="first")
-        reply = await ctx.call(send, text=await ctx.call(model))
-        assert reply == "good"
+        await ctx.call(send, text=await ctx.call(model))
+        assert await ctx.call(model) == "good"
         return ctx.attempt
 
     result = await runner_of(body, {"retries": 1, "backoff": 0}).run()
-    assert (result.state.out, ran) == (2, {"first": 1, "bad": 1, "good": 1})
+    assert (result.state.out, ran) == (2, {"acted on": 1})
 
 
 @pytest.mark.parametrize("journaled", [True, False])

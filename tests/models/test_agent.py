@@ -146,9 +146,8 @@ async def test_a_model_that_fails_in_mid_loop_repeats_no_tool(by):
     async def send():
         ran.append(1)
 
-    again = [ToolRequest("send", id="new")] if by == "retry" else []
-    model = ScriptedModel([ToolRequest("send"), ModelError("Down"), *again, "Sent"], retries=0)
-    runner = FlowRunner(flow_of(agent(model, send), retries=len(again), backoff=0))
+    model = ScriptedModel([ToolRequest("send"), ModelError("Down"), "Sent"], retries=0)
+    runner = FlowRunner(flow_of(agent(model, send), retries=int(by == "retry"), backoff=0))
     if by == "resume":
         with pytest.raises(FlowError, match="Down"):
             await runner.run(run_id="r")

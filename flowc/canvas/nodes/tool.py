@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,6 +17,7 @@ from flowc.canvas.values import as_text
 from flowc.errors import did_you_mean
 from flowc.kernel.context import Context
 from flowc.state.codec import plain
+from flowc.state.json_data import JsonData, read_number
 from flowc.tools.tool import Tool, as_tool
 
 
@@ -35,8 +37,10 @@ class CallTool(Step):
         if not isinstance(args, dict):
             raise NodeError("argumentsJson must be a JSON object of the tool's arguments.")
         concealed = scope.vault.conceal(args)
-        tool = tools[name] if concealed == args else _taking_secrets(tools[name])
-        data = result = plain(await ctx.call(tool, **concealed))
+        if concealed == args:
+            data = result = plain(await ctx.call_with_json(tools[name], _as_json(args)))
+        else:
+            data = result = plain(await ctx.call(_taking_secrets(tools[name]), **concealed))
         if isinstance(result, str):
             with suppress(ValueError):
                 data = strict_json(result)
@@ -44,17 +48,27 @@ class CallTool(Step):
         return {"result": result, **fields, "toolName": name, "rawOutput": as_text(result)}
 
 
+def _as_json(args: Values) -> JsonData:
+    """A canvas computes with floats, as JavaScript does, so each says all that it ever held."""
+    return JsonData(json.loads(json.dumps(args), parse_float=read_number))
+
+
 @lru_cache(maxsize=256)
 def _taking_secrets(tool: Tool[..., Any]) -> Tool[..., Any]:
     """The same tool, but given its keys concealed, as events and requests show the arguments."""
 
     def opened(args: Values) -> Values:
-        return tool.validate(Vault().reveal(args))
+        return tool.validate(_as_json(Vault().reveal(args)))
 
-    async def call(ctx: Any, **args: Any) -> Any:
-        return await tool.run(**opened(args), **({"ctx": ctx} if tool.takes_context else {}))
+    def call(ctx: Any, **args: Any) -> Any:
+        return tool.fn(**opened(args), **({"ctx": ctx} if tool.takes_context else {}))
 
-    return replace(tool, fn=call, confirm=lambda **args: tool.needs_approval(opened(args)))
+    async def call_async(ctx: Any, **args: Any) -> Any:
+        return await call(ctx, **args)
+
+    # A sync tool stays sync, so that the executor can account for its thread after a timeout.
+    fn = call_async if tool.is_async else call
+    return replace(tool, fn=fn, confirm=lambda **args: tool.needs_approval(opened(args)))
 
 
 @lru_cache(maxsize=64)

@@ -11,6 +11,7 @@ from pydantic import PydanticUserError
 from flowc.canvas.masking import is_secret_name
 from flowc.ir.graph import FlowGraph
 from flowc.serve.http.messages import read_json, reply, service_of, takes
+from flowc.state.json_data import JsonData, read_number
 
 
 def flow_routes(graphs: Iterable[FlowGraph]) -> APIRouter:
@@ -40,7 +41,8 @@ def flow_routes(graphs: Iterable[FlowGraph]) -> APIRouter:
 
 def _starter(name: str) -> Callable[..., Awaitable[Response]]:
     async def run(request: Request, thread: str | None = None) -> Response:
-        id = await service_of(request).run(name, await read_json(request), thread=thread)
+        inputs = JsonData(await read_json(request, read_number))
+        id = await service_of(request).run(name, inputs, thread=thread)
         return reply({"id": id}, 202)
 
     return run

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -25,7 +25,6 @@ from flowc.serve.bounds import Busy
 from flowc.serve.catalog import UnknownFlow
 from flowc.serve.scheduler import UnknownTask
 from flowc.serve.service import TaskService
-from flowc.state import secrets
 from flowc.state.codec import dumps
 
 M = TypeVar("M", bound=BaseModel)
@@ -56,7 +55,7 @@ def service_of(request: Request) -> TaskService:
     return request.app.state.service  # type: ignore[no-any-return]
 
 
-async def read_json(request: Request) -> Any:
+async def read_json(request: Request, number: Callable[[str], Any] = float) -> Any:
     """Whatever the content type says. An empty body is an empty object."""
     limit, body = service_of(request).bounds.body_bytes, bytearray()
     size = int(request.headers.get("content-length") or 0)
@@ -68,15 +67,15 @@ async def read_json(request: Request) -> Any:
     if size > limit:
         fix = "Send less, or raise --max-body."
         raise HTTPException(413, f"The request is over {limit:,} bytes. {fix}")
-    data = parse_json(bytes(body) or "{}", "The request")
+    data = parse_json(bytes(body) or "{}", "The request", number)
     if is_too_deep(data):
         raise InputError(f"The request is nested over {MAX_DEPTH} deep. Flatten it.")
     return data
 
 
-async def read(request: Request, model: type[M]) -> M:
+async def read(request: Request, model: type[M], number: Callable[[str], Any] = float) -> M:
     try:
-        return model.model_validate(await read_json(request))
+        return model.model_validate(await read_json(request, number))
     except ValidationError as error:
         raise BadBody(error.errors()) from None
 
@@ -112,7 +111,7 @@ async def refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, FlowDefinitionError):
         issues = [{"message": problem_text(p), "nodeID": p.node} for p in error.problems]
         return refusal(path, status, problem_text(error.problems[0]), issues)
-    return refusal(path, status, secrets.redact(str(error)), getattr(error, "issues", None))
+    return refusal(path, status, str(error), getattr(error, "issues", None))
 
 
 def problem_text(problem: Problem) -> str:

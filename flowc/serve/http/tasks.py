@@ -11,10 +11,12 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
+from flowc.requests import as_json_reply, reply_from_dict
 from flowc.serve.feed import Feed
 from flowc.serve.http.messages import read, reply, service_of, takes
 from flowc.serve.task import Task, TaskStatus, fields_of
 from flowc.state.codec import dumps
+from flowc.state.json_data import read_number
 
 router = APIRouter(tags=["Tasks"])
 #: A quiet stream sends a comment this often, so that proxies keep it open, in seconds.
@@ -30,6 +32,7 @@ class Replies(BaseModel):
         examples=[{"ID1": {"approve": True, "edit": {}}, "ID2": {"value": 3}}],
     )
     force: StrictBool = Field(False, description="Go on under a flow that has changed.")
+    rerun: list[str] = Field([], description="The ids of finished calls to make again.")
 
 
 @router.get("/tasks")
@@ -67,8 +70,9 @@ async def result(
 @router.post("/tasks/{id}/resume", status_code=202, openapi_extra=takes(Replies))
 async def resume(request: Request, id: str) -> Response:
     """Answers a paused task or, with no answers, tries a failed or canceled one again."""
-    body = await read(request, Replies)
-    await service_of(request).resume(id, body.answers, force=body.force)
+    body = await read(request, Replies, read_number)
+    replies = {id: as_json_reply(reply_from_dict(data)) for id, data in body.answers.items()}
+    await service_of(request).resume(id, replies, force=body.force, rerun=body.rerun)
     return reply({"id": id}, 202)
 
 

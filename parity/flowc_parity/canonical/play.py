@@ -158,7 +158,10 @@ class Player:
             return await runner.resume(which, {**replies, **action.by_id}, force=action.force)
         memory.ran.clear()
         memory.run_id = f"run_{os.urandom(8).hex()}"
-        names = {"run_id": memory.run_id, "thread": action.thread and memory.prefix + action.thread}
+        names: dict[str, Any] = {
+            "run_id": memory.run_id,
+            "thread": action.thread and memory.prefix + action.thread,
+        }
         if action.stop:
             return await self._stop(action, names)
         if action.stream:

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from flowc.drawing.svg import svg
 from flowc.ir.graph import FlowGraph
-from flowc.terminal import harmless
+from flowc.terminal import escaped
 from flowc_parity.checking import Verdict
 from flowc_parity.coverage import Part, percentage
 from flowc_parity.reports.report import Report
@@ -42,7 +42,7 @@ def html_report(report: Report) -> str:
     page = environment.get_template("report.html.jinja").render(
         report=report, picture=_picture, rows=_rows, percentage=percentage
     )
-    return harmless(page) + "\n"
+    return escaped(page) + "\n"
 
 
 def _picture(graph: FlowGraph, used: Collection[Part], verdict: Verdict | None = None) -> Markup:
@@ -107,7 +107,8 @@ def _is_routine(fact: Fact, trace: Trace) -> bool:
 
 def _line(fact: Fact, trace: Trace, reference: Trace) -> tuple[str, str, bool]:
     values = trace.seen(fact)
-    text = ", ".join(json.dumps(readable(json.loads(v)), ensure_ascii=False) for v in values)
+    shown = (readable(json.loads(value), trace.secrets) for value in values)
+    text = ", ".join(json.dumps(value, ensure_ascii=False) for value in shown)
     label = f"{fact.path}: {fact.subject}" if fact.path else fact.subject
     label += f" ({fact.field})" if fact.field else ""
     return label, clipped(text or "(nothing)", _WIDTH), values != reference.seen(fact)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from flowc.terminal import harmless
+from flowc.terminal import escaped
 from flowc_parity.reports.report import Report
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
@@ -49,5 +49,5 @@ def junit_report(report: Report) -> str:
             group.set(total, str(len(list(group.iter(tag)))))
     indent(root)
     # XML cannot hold most control characters, even escaped.
-    text = _NOT_XML.sub("\ufffd", harmless(tostring(root, encoding="unicode")))
+    text = _NOT_XML.sub("\ufffd", escaped(tostring(root, encoding="unicode")))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

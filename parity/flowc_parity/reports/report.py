@@ -69,7 +69,7 @@ def json_report(report: Report) -> str:
         "coverage": {"percent": report.covered, "fail_under": report.fail_under, "flows": flows},
         "scenarios": [_scenario(verdict) for verdict in report.verdicts],
     }
-    return as_json(masked(data)) + "\n"
+    return as_json(data) + "\n"
 
 
 def _scenario(verdict: Verdict) -> dict[str, Any]:
@@ -89,5 +89,5 @@ def _target(result: TargetResult) -> dict[str, Any]:
         "outcome": result.outcome,
         "seconds": round(result.trace.seconds, 3),
         "findings": [asdict(finding) for finding in result.findings],
-        "turns": [turn.to_dict() for turn in result.trace.results],
+        "turns": [masked(turn.to_dict(), result.trace.secrets) for turn in result.trace.results],
     }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from flowc.kernel.result import FlowResult
-from flowc.terminal import counted, harmless, one_line
+from flowc.terminal import counted, escaped, one_line
 from flowc_parity.checking import Verdict
 from flowc_parity.coverage import percentage
 from flowc_parity.playing import Stress
@@ -19,7 +19,7 @@ _MARKS = {"passed": "ok", "failed": "FAILED", "skipped": "-"}
 
 def show(*lines: str) -> None:
     for line in lines:
-        print(harmless(line), flush=True)
+        print(escaped(line), flush=True)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from flowc.kernel.outcome import Halt
 from flowc.kernel.run import Run
 from flowc.requests import Paused
 from flowc.state.codec import Json, dumps, plain
+from flowc.state.shown import shown_state
 from flowc_adk.runtime import messages
 
 
@@ -26,7 +27,7 @@ def report(
     driven: bool,
 ) -> None:
     """Fills in the last event of a run that has ended."""
-    state = _storable(ctx, plain(run.frame.state.values))
+    state = _storable(ctx, shown_state(run.graph.schema, run.frame.state.values))
     event.actions.state_delta = {
         name: value
         for name, value in state.items()

@@ -12,12 +12,13 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from google.adk import Event
+from google.adk import Context, Event
 
 from flowc.errors import StoreError
 from flowc.ir.shape import Shape
 from flowc.kernel.progress import Progress, Record
 from flowc.state.codec import dumps
+from flowc_adk.names import unforced
 
 KEY = "flowc"
 _SECRET = '"$":"secret"'
@@ -32,6 +33,16 @@ def pack(number: int, records: Sequence[Record]) -> dict[str, Any]:
     if _SECRET in text:  # it has to be stored, but need not be legible in traces and logs
         return batch | {"base64": base64.b64encode(text.encode()).decode()}
     return batch | {"records": text}
+
+
+def own_events(workflow: Context, events: Iterable[Event]) -> list[Event]:
+    """Those of the workflow's nodes, in this invocation."""
+    invocation, inside = workflow.invocation_id, unforced(f"{workflow.node_path}/")
+    return [
+        event
+        for event in events
+        if event.invocation_id == invocation and unforced(event.node_info.path).startswith(inside)
+    ]
 
 
 class History:

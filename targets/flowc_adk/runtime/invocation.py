@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, TypeVar
 
 from google.adk import Context, Event
@@ -14,6 +14,7 @@ from google.adk.events import EventActions
 from google.adk.sessions import InMemorySessionService
 
 from flowc import events
+from flowc.kernel.late import LINGER, LateResults
 from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.progress import Record
 from flowc.kernel.run import Run
@@ -22,6 +23,7 @@ from flowc_adk.runtime import messages
 from flowc_adk.runtime.ending import report
 from flowc_adk.runtime.history import KEY, History, pack
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.salvage import salvage
 from flowc_adk.runtime.wiring import NEXT, miswired
 
 T = TypeVar("T")
@@ -62,13 +64,17 @@ class Invocation:
         self._number = len(stored.batches)
         heading = {"shape": program.shape, "wiring": self.wiring.digest}
         same = (stored.shape_text, stored.wiring) == tuple(heading.values())
-        self._heading = {} if same else heading
+        self._whole_heading, self._heading = heading, {} if same else heading
+        #: How many nodes are at work, and the batches since there was none, by their numbers.
+        self._nodes, self._unconfirmed = 0, dict[int, list[Record]]()
         self._denial: Halt | None = None
         self._opened: tuple[int, list[str], frozenset[str]] = (-1, [], frozenset())
         self._records = list(unstored)
         self._timer: asyncio.TimerHandle | None = None
         self._working: set[asyncio.Task[Any]] = set()
         self._watches: dict[str, _Watch] = {}
+        #: Done once ADK has stored the next event, for the calls whose results wait for that.
+        self._saved: asyncio.Future[None] | None = None
 
     @staticmethod
     def of(ctx: Context) -> Invocation:
@@ -85,6 +91,11 @@ class Invocation:
         ctx.custom_metadata.setdefault(_PLACE, {})[ctx.node_path] = self
         if memory_service(ctx):
             self.turn = nullcontext()
+        else:
+            self.run.session.save = self._save
+            if not self.driven:  # once ADK has cancelled a node, it may soon resume it
+                self.run.session.late_results = LateResults(after_halt=LINGER)
+        self._workflow = ctx
         if self.run.status == "done":  # ADK only replays it
             return
         self.run.session.sinks.append(self._note)
@@ -97,6 +108,12 @@ class Invocation:
         self._records.append(record)
         if self._timer is None and self.durable:
             self._timer = asyncio.get_running_loop().call_later(_GATHER, self._fall_due)
+
+    async def _save(self) -> None:
+        if self._saved is None:
+            self._saved = asyncio.get_running_loop().create_future()
+            self._wake_a_watch()
+        await asyncio.shield(self._saved)
 
     def stream(self, event: events.Event) -> None:
         """A listener that hands tokens and progress to the ADK node that they come from."""
@@ -143,14 +160,35 @@ class Invocation:
             while watch.streamed or not task.done():
                 if watch.streamed:
                     yield messages.partial_event(watch.streamed.popleft())
-                elif self.due:
-                    yield self.event()
+                elif self.due or self._saved:
+                    saved, self._saved = self._saved, None
+                    yield self.event()  # ADK comes back for more once it has stored this
+                    if saved:
+                        saved.set_result(None)
                 else:
                     await watch.woken()
         finally:
             del self._watches[name]
+            if self._saved:
+                self._wake_a_watch()
             if task.cancel():
                 await asyncio.wait([task])
+
+    @asynccontextmanager
+    async def salvaging(self, node: Context) -> AsyncIterator[None]:
+        """Around a node. The last that ADK breaks off stores what the events have not."""
+        self._nodes += 1
+        try:
+            yield
+        except (asyncio.CancelledError, GeneratorExit):
+            if self._nodes == 1 and not self.driven:
+                self.event()
+                await salvage(self._workflow, node, self._unconfirmed, self._whole_heading)
+            raise
+        finally:
+            self._nodes -= 1
+        if not self._nodes:
+            self._unconfirmed.clear()
 
     def event(self, route: Any = None) -> Event:
         """An event that carries every record since the last. Yield it at once, to keep order."""
@@ -160,6 +198,7 @@ class Invocation:
         event = Event(actions=EventActions(route=route))
         if records:
             event.custom_metadata = {KEY: pack(self._number, records) | self._heading}
+            self._unconfirmed[self._number] = records
             self._number, self._heading = self._number + 1, {}
         return event
 
@@ -173,6 +212,9 @@ class Invocation:
 
     def _fall_due(self) -> None:
         self.due = True
+        self._wake_a_watch()
+
+    def _wake_a_watch(self) -> None:
         for watch in self._watches.values():
             watch.wake()
             break

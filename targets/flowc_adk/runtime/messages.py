@@ -15,8 +15,9 @@ from flowc import events
 from flowc.errors import InputError, ResumeError
 from flowc.ir.graph import FlowGraph
 from flowc.parsing import parse_json
-from flowc.requests import Answer, Reply, Request, reply_from_dict
+from flowc.requests import Answer, Reply, Request, as_json_reply, reply_from_dict
 from flowc.state.codec import Json, plain
+from flowc.state.json_data import JsonData, as_json_data, read_number
 
 REQUEST_INPUT = "adk_request_input"
 #: How text begins if it was meant as a JSON object, well formed or not.
@@ -31,10 +32,10 @@ def read_input(graph: FlowGraph, given: Any) -> Any:
             raise InputError("The message holds a part that is not text. Send text or JSON only.")
         given = "".join(part.text or "" for part in given.parts or ())
     if not isinstance(given, str):
-        return given
+        return as_json_data(given, may_be_python=True)
     text = given.removeprefix("\ufeff").strip()
     if _OBJECT.match(text):
-        return parse_json(text, "The message")
+        return JsonData(parse_json(text, "The message", read_number))
     fields = graph.state.model_fields
     required = [name for name, info in fields.items() if info.is_required()]
     if len(required) == 1 and fields[required[0]].annotation is str:
@@ -72,12 +73,19 @@ def calls(asked: Iterable[dict[str, Any]]) -> types.Content:
 
 
 def read_reply(response: Any, request: Request) -> Reply:
-    """Raises `ResumeError`. ADK's own clients wrap what a person types as `{"result": ...}`."""
+    """Raises `ResumeError`."""
+    return as_json_reply(_unwrapped_reply(response, request))
+
+
+def _unwrapped_reply(response: Any, request: Request) -> Reply:
+    """ADK's own clients wrap what a person types as `{"result": ...}`."""
     if not (isinstance(response, dict) and response.keys() == {"result"}):
         return reply_from_dict(response)
     typed = response["result"]
     with suppress(InputError, ResumeError):
-        return reply_from_dict(parse_json(typed, "") if isinstance(typed, str) else typed)
+        return reply_from_dict(
+            parse_json(typed, "", read_number) if isinstance(typed, str) else typed
+        )
     return Answer(typed) if request.kind == "input" else reply_from_dict(response)
 
 

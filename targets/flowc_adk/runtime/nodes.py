@@ -16,8 +16,9 @@ from flowc.kernel.frame import all_of
 from flowc.kernel.outcome import HALTS, Outcome
 from flowc.kernel.position import ready_among
 from flowc_adk.names import node_name
+from flowc_adk.runtime.history import own_events
 from flowc_adk.runtime.invocation import Invocation
-from flowc_adk.runtime.opening import open_run, own_events
+from flowc_adk.runtime.opening import open_run
 from flowc_adk.runtime.program import Program
 from flowc_adk.runtime.wiring import ANY, NEXT, miswired
 
@@ -45,9 +46,10 @@ class Start(Node):
         if program.wiring.is_last(self.name):
             raise miswired(f"no edge leads from {self.name}")
         handed_over = program.handed_over.get(ctx.invocation_id)
-        invocation = handed_over or open_run(program, outer, node_input)
+        invocation = handed_over or await open_run(program, outer, node_input)
         if invocation.resumed:
-            routed = (event for event in own_events(outer) if event.actions.route is not None)
+            events = own_events(outer, outer.session.events)
+            routed = (event for event in events if event.actions.route is not None)
             invocation.finished = {event.node_info.path: event.actions.route for event in routed}
         invocation.enter(outer)
         yield None
@@ -90,20 +92,21 @@ class _Worker(Node):
         if invocation.due:
             yield invocation.event()
         task = asyncio.create_task(self.work(invocation, ctx))
-        async with aclosing(invocation.attend(self.flow_name, task)) as events:
-            async for event in events:
+        async with invocation.salvaging(ctx):
+            async with aclosing(invocation.attend(self.flow_name, task)) as events:
+                async for event in events:
+                    yield event
+            async with invocation.turn:
+                try:
+                    event = self._last_event(invocation, ctx, task)
+                except Exception as error:
+                    if not invocation.driven:
+                        raise
+                    invocation.fault = error
+                    invocation.cancel()
+                    return
                 yield event
-        async with invocation.turn:
-            try:
-                event = self._last_event(invocation, ctx, task)
-            except Exception as error:
-                if not invocation.driven:
-                    raise
-                invocation.fault = error
-                invocation.cancel()
-                return
-            yield event
-            invocation.storing_end = False
+                invocation.storing_end = False
         if invocation.run.error and not invocation.driven:
             raise invocation.run.error
 

@@ -10,27 +10,31 @@ from google.adk import Context, Event
 
 from flowc.errors import ResumeError, ThreadBusy
 from flowc.ir.shape import shape_of
-from flowc.kernel.refit import changed_flow, refit, stored_values
+from flowc.kernel.refit import changed_flow, refit, remembered_values
+from flowc.kernel.rerun import rerun_records
 from flowc.kernel.run import Run
 from flowc.state.codec import digest
 from flowc.state.schema import Values
 from flowc_adk.names import unforced
 from flowc_adk.runtime import messages
-from flowc_adk.runtime.history import KEY, History
+from flowc_adk.runtime.history import KEY, History, own_events
 from flowc_adk.runtime.invocation import Invocation, memory_service
 from flowc_adk.runtime.program import Program
 
+#: The key of `RunConfig.custom_metadata` for what a runner calls `rerun`.
+RERUN = "flowc_rerun"
+_HOW_TO_FORCE = "flowc_adk.runtime.forcing_workflow(FLOW)"
 #: Each in-memory service's runs that are being resumed, by the point that they were resumed from.
 _resumed = WeakKeyDictionary[object, WeakValueDictionary[tuple[str, int], Invocation]]()
 
 
-def open_run(program: Program, ctx: Context, given: Any) -> Invocation:
+async def open_run(program: Program, ctx: Context, given: Any) -> Invocation:
     """`ctx` is the workflow's, and `given` its input."""
-    events = own_events(ctx)
+    events = own_events(ctx, ctx.session.events)
     history = History(events)
     if history.batches:
         invocation = _restore(program, ctx, history)
-        _take_replies(invocation, _responses(ctx, events))
+        await _take_replies(invocation, _responses(ctx, events))
         _claim(ctx, history, invocation)
     else:
         graph = program.graph
@@ -45,16 +49,6 @@ def open_run(program: Program, ctx: Context, given: Any) -> Invocation:
     return invocation
 
 
-def own_events(ctx: Context) -> list[Event]:
-    """Those of the workflow's nodes, in this invocation."""
-    invocation, inside = ctx.invocation_id, unforced(f"{ctx.node_path}/")
-    return [
-        event
-        for event in ctx.session.events
-        if event.invocation_id == invocation and unforced(event.node_info.path).startswith(inside)
-    ]
-
-
 def _restore(program: Program, ctx: Context, history: History) -> Invocation:
     graph, past = program.graph, history.progress()
     reshaped = history.shape_text != program.shape and history.shape != shape_of(graph)
@@ -65,17 +59,22 @@ def _restore(program: Program, ctx: Context, history: History) -> Invocation:
                 {"its ADK graph": history.wiring},
                 {"its ADK graph": program.wiring.digest},
             )
-        raise changed_flow(past.run_id, before, now, "flowc_adk.runtime.forcing_workflow(FLOW)")
+        raise changed_flow(past.run_id, before, now, _HOW_TO_FORCE)
     if past.status == "denied":
         raise ResumeError(f"Run {past.run_id!r} is denied: it was already answered.")
     if graph.remember and _runs(ctx)[-1].invocation_id != ctx.invocation_id:
         raise ResumeError(f"The session has moved on since run {past.run_id!r}. Start a new run.")
-    for record in (refitting := refit(graph, past, history.shape) if reshaped else []):
+    config = ctx.get_invocation_context().run_config
+    records = rerun_records(past, ((config and config.custom_metadata) or {}).get(RERUN) or ())
+    records += refit(graph, past, history.shape) if reshaped else []
+    for record in records:
         past.apply(record)
-    return Invocation(program, Run.restore(graph, program.options, past), history, refitting)
+    run = Run.restore(graph, program.options, past)
+    run.is_forced = program.forces
+    return Invocation(program, run, history, records)
 
 
-def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> None:
+async def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> None:
     """A second answer raises `ResumeError`. After an invalid one, the run asks again."""
     run = invocation.run
     waiting = {request.id: request for request in run.pending}
@@ -83,6 +82,7 @@ def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> None:
     try:
         replies = {id: messages.read_reply(reply, waiting[id]) for id, reply in responses.items()}
         run.check(replies)
+        await run.rehearse(replies)
         invocation.replies = replies
     except ResumeError as error:
         invocation.refusals = dict.fromkeys(responses, f"No answer was accepted. {error}")
@@ -130,5 +130,6 @@ def _remembered(program: Program, ctx: Context) -> Values:
         if past.status == "paused":
             raise ThreadBusy(f"Run {past.run_id} is paused in this session. Answer it first.")
         if past.status == "done":
-            return stored_values(program.graph, past, history.shape, program.graph.remember)
+            force = None if program.forces else _HOW_TO_FORCE
+            return remembered_values(program.graph, past, history.shape, force)
     return {}

@@ -127,7 +127,7 @@ def each_visit_has_its_own_journal(kit: Kit) -> Flow[Any]:
 @case(
     paused("", ASKED, also="a t(1)"),
     Resume(Answer("")),
-    failed("", "replay", "a", also="a*2 t(1) t(2)", says="ctx.once"),
+    failed("", "replay", "a", also="a*2 t(1)", says="ctx.once"),
 )
 def an_unclaimed_entry_fails_the_node(kit: Kit) -> Flow[Any]:
     t = kit.tool("t")

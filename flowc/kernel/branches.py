@@ -1,0 +1,112 @@
+"""The parallel branches of one node: the tasks that it starts, as by `gather` or a `TaskGroup`.
+
+A branch is named by who started it and in what order, so it has the same name when the node runs
+again, however the timing differs.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flowc.kernel.tasks import Task
+
+#: In the path of a task that was not started through the event loop, and so has no known place.
+UNPLACED = "?"
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    parent: Branch | None
+    #: Such as "/pay1/check0": the second task of `pay`, and its first of `check`.
+    path: str
+    #: Sorts branches in the order of the code that started them.
+    rank: tuple[int, ...]
+    #: When it was started, by `Branches.tick`.
+    born: int
+    #: The callee and arguments of its last call, or else of its parent's when it was started.
+    last_call: str = ""
+    task: Task | None = None
+    #: Whether it is in a call that is under way, in one that waits, or in the node's own code.
+    state: Literal["calling", "waiting", "free"] = "free"
+    has_called: bool = False
+    _started: dict[str, int] = field(default_factory=dict)
+    _ranks: int = 0
+
+    def next_rank(self) -> tuple[int, ...]:
+        self._ranks += 1
+        return (*self.rank, self._ranks)
+
+    def child(self, name: str, born: int) -> Branch:
+        # Counted by name, so that tasks which a library starts in between change nothing.
+        number = self._started[name] = self._started.get(name, -1) + 1
+        path = f"{self.path}/{name}{'' if name == UNPLACED else number}"
+        return Branch(self, path, self.next_rank(), born, self.last_call)
+
+    def lineage(self, moment: int) -> Iterator[tuple[Branch, int]]:
+        """This branch at `moment`, then each ancestor at the moment that the line left it."""
+        yield (branch := self), moment
+        while branch.parent:
+            yield branch.parent, branch.born
+            branch = branch.parent
+
+
+class Branches:
+    """`changed` is called whenever a branch starts, ends or changes its state."""
+
+    def __init__(self, root: Task | None, changed: Callable[[], None]) -> None:
+        self.root = Branch(None, "", (), 0, task=root)
+        self.live: dict[Task | None, Branch] = {root: self.root}
+        #: The live branches that are in the node's own code.
+        self.free = {self.root}
+        self.calling = self._ticks = 0
+        self._changed = changed
+        self._starting: Branch | None = None
+
+    def tick(self) -> int:
+        self._ticks += 1
+        return self._ticks
+
+    def current(self) -> Branch:
+        task = asyncio.current_task()
+        if branch := self.live.get(task):
+            return branch
+        # An eager task takes its first step before `spawn` has it.
+        branch = self._starting or self.root.child(UNPLACED, self.tick())
+        if task:
+            self._bind(branch, task)
+        return branch
+
+    def spawn(self, name: str, create: Callable[[], Task]) -> Task:
+        outer, self._starting = self._starting, self.current().child(name, self.tick())
+        try:
+            self._bind(self._starting, task := create())
+        finally:
+            self._starting = outer
+        return task
+
+    def move(self, branch: Branch, state: Literal["calling", "waiting", "free"]) -> None:
+        self.calling += (state == "calling") - (branch.state == "calling")
+        branch.state = state
+        (self.free.add if state == "free" else self.free.discard)(branch)
+        self._changed()
+
+    def _bind(self, branch: Branch, task: Task) -> None:
+        if branch.task is None:
+            branch.task, self.live[task] = task, branch
+            self.free.add(branch)
+            task.add_done_callback(self._ended)
+            self._changed()
+
+    def _ended(self, task: Task) -> None:
+        branch = self.live.pop(task)
+        branch.task = None
+        self.free.discard(branch)
+        self._changed()
+
+
+def owns(path: str, others: Iterable[str]) -> bool:
+    """Whether the branch at `path` is, or is an ancestor of, any of the others."""
+    return any(other == path or other.startswith(f"{path}/") for other in others)

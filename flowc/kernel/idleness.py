@@ -1,0 +1,139 @@
+"""Tells whether a node's branches can still get anywhere while some of its calls wait.
+
+A node pauses, or is found not to repeat its calls, only once no branch is on its way to another
+call. A branch that sleeps or reads from a socket is on its way. One that waits for a lock, or for
+another branch, may never move until the waiting calls do.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Collection
+from enum import Enum, auto
+from types import FrameType
+from typing import Any
+
+from flowc.kernel.branches import Branch, Branches, owns
+from flowc.kernel.tasks import Suspension, suspension
+from flowc.state.reachable import reachable
+
+#: The most that a pause waits, in all, for branches that are busy outside any call, in seconds.
+BUSY_LIMIT = 60.0
+
+
+class Activity(Enum):
+    #: It sleeps, or waits for a thread or for I/O.
+    BUSY = auto()
+    #: It has come round to the same wait again, as a heartbeat does.
+    LOOPS = auto()
+    #: It waits for a lock or a semaphore.
+    LOCKED = auto()
+    #: It waits for an event, a queue or a future that another branch may be the one to set.
+    UNSURE = auto()
+    #: It waits for its own branches, or cannot make a call, or nothing waits for it.
+    IDLE = auto()
+
+
+#: How long after the last call a branch may still move, in seconds: before a pause, and before a
+#: failure. In the second case a locked branch is not waited for, as its calls are not missed.
+_PATIENCE = {
+    Activity.BUSY: (math.inf, math.inf),
+    Activity.LOOPS: (5.0, 5.0),
+    Activity.LOCKED: (1.0, 0.0),
+    Activity.UNSURE: (1.0, 5.0),
+    Activity.IDLE: (0.0, 0.0),
+}
+_JOINING = ("asyncio.tasks", "asyncio.taskgroups")
+_LOCKING = ("asyncio.locks", "asyncio.queues")
+
+
+class Idleness:
+    def __init__(self, branches: Branches, scope: object) -> None:
+        self._branches, self._scope = branches, scope
+        self._can_call: dict[Branch, bool] = {}
+        self._waits: dict[Branch, dict[Any, Any]] = {}
+        self._looping: set[Branch] = set()
+        #: The paths of the branches that were locked at the last look.
+        self.locked: list[str] = []
+
+    def is_idle(self, quiet: float, busy: float, awaited: Collection[str] | None) -> bool:
+        """Whether no branch is to be waited for any longer.
+
+        `quiet` is the time since the last call, and `busy` the time waited in all. Unless the node
+        is only pausing, `awaited` holds the paths of the branches whose calls have yet to come.
+        """
+        branches, self.locked = self._branches, []
+        parents: set[Branch] | None = None
+        for branch in filter(self.can_call, branches.free):
+            assert branch.task is not None
+            if parents is None:
+                callers = filter(self.can_call, branches.live.values())
+                parents = {
+                    up for each in callers if each.parent for up, _ in each.parent.lineage(0)
+                }
+            activity = self._activity(branch, suspension(branch.task), branch in parents)
+            if activity is Activity.LOCKED:
+                self.locked.append(branch.path)
+            elif activity in (Activity.BUSY, Activity.LOOPS) and owns(branch.path, awaited or ()):
+                return False
+            if quiet < _PATIENCE[activity][awaited is not None] and busy < BUSY_LIMIT:
+                return False
+        return True
+
+    def can_call(self, branch: Branch) -> bool:
+        """False for a task that has no way to the node's `ctx`, such as a client's own."""
+        if branch.has_called or branch.parent is None or branch.task is None:
+            return True
+        if branch not in self._can_call:
+            held = (v for frame in suspension(branch.task).frames for v in frame.f_locals.values())
+            self._can_call[branch] = any(
+                found is self._scope for value in held for found in reachable(value, 7, 300)
+            )
+        return self._can_call[branch]
+
+    def waits_for_signal(self, branch: Branch) -> bool:
+        """Whether it waits for a lock, an event or a queue."""
+        return branch.task is not None and _is_signal(suspension(branch.task))
+
+    def _activity(self, branch: Branch, place: Suspension, has_branches: bool) -> Activity:
+        if not place.frames:
+            return Activity.BUSY
+        module, function = _names(place.frames[-1])
+        in_anyio = _is_in_anyio(place)
+        if function.startswith("acquire") and (module in _LOCKING or in_anyio) and not has_branches:
+            return Activity.LOCKED
+        if _is_signal(place):
+            return Activity.UNSURE
+        leaves_group = any(_names(frame)[1] == "__aexit__" for frame in place.frames[-3:])
+        joins = (module in _JOINING and function != "sleep") or (in_anyio and leaves_group)
+        if has_branches and (joins or type(place.future) not in (asyncio.Future, type(None))):
+            return Activity.IDLE
+        if has_branches and not (in_anyio or module.startswith("asyncio")):
+            return Activity.UNSURE
+        if self._has_looped(branch, place):
+            if branch.parent and branch.parent.state == "waiting":
+                return Activity.IDLE
+            return Activity.BUSY if branch.has_called else Activity.LOOPS
+        return Activity.BUSY
+
+    def _has_looped(self, branch: Branch, place: Suspension) -> bool:
+        line = tuple((frame.f_code, frame.f_lasti) for frame in place.frames)
+        if self._waits.setdefault(branch, {}).setdefault(line, place.future) is not place.future:
+            self._looping.add(branch)
+        return branch in self._looping
+
+
+def _names(frame: FrameType) -> tuple[str, str]:
+    return str(frame.f_globals.get("__name__")), frame.f_code.co_name
+
+
+def _is_in_anyio(place: Suspension) -> bool:
+    return any(_names(frame)[0].startswith("anyio") for frame in place.frames[-2:])
+
+
+def _is_signal(place: Suspension) -> bool:
+    # anyio waits for its sockets with asyncio's events.
+    return (
+        bool(place.frames) and _names(place.frames[-1])[0] in _LOCKING and not _is_in_anyio(place)
+    )

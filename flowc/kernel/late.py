@@ -1,0 +1,128 @@
+"""The results of sync tools whose callers have left, by a timeout or a cancellation.
+
+A thread cannot be stopped, so such a tool runs on. Its call's entry names the thread, and whoever
+makes that call again, in this process or another, takes the thread's result.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Literal
+
+from flowc.errors import UnusableResult
+from flowc.forks import in_forked_child
+from flowc.kernel.journal import Entry, is_inside
+from flowc.state.codec import Json
+from flowc.tools.functions import thread_ended
+from flowc.tools.ledger import LedgerEntry
+
+if TYPE_CHECKING:
+    from flowc.kernel.session import Session
+
+#: How a thread ended: with what the tool `returned` and its line of the `ledger`, or with nothing.
+Ending = dict[str, Json]
+#: How long a stopped node waits for its threads, where nothing could store their results later.
+LINGER = 5.0
+_POLL, _MOST_KEPT = 0.05, 10_000
+_threads: dict[str, Future[Ending]] = {}
+in_forked_child(_threads.clear)
+
+
+class LateResults:
+    """Keeps late results in this process. A subclass also keeps them where others can read them."""
+
+    #: Starts the names that it gives to threads, so that it can tell which it knows of.
+    kind = "process"
+
+    def __init__(self, *, after_halt: float = 0.0, after_cancel: float = 0.0) -> None:
+        #: How long a node waits for its threads once it has paused or failed, or is cancelled.
+        self.after_halt, self.after_cancel = after_halt, after_cancel
+
+    def expect(self, name: str) -> Callable[[Ending], None]:
+        """Notes that a thread runs. The thread calls the returned function as it ends."""
+        return lambda ending: None
+
+    async def look_up(self, name: str) -> Ending | Literal["running", "unknown"]:
+        """What has become of a thread in another process."""
+        return "unknown"
+
+
+def leave_thread(
+    session: Session, id: str, thread: Future[Any], ending: Callable[[], Ending]
+) -> str:
+    """Sees to it that the thread's `ending()` is kept, and gives the name that finds it."""
+    name, ended = f"{session.late_results.kind}-{os.urandom(8).hex()}", Future[Ending]()
+    ended.set_running_or_notify_cancel()
+    keep = session.late_results.expect(name)
+
+    def finish(_: object) -> None:
+        found = ending()
+        try:
+            keep(found)
+        finally:
+            ended.set_result(found)
+
+    _threads[name] = ended
+    for oldest in list(_threads)[:1] if len(_threads) > _MOST_KEPT else ():
+        _threads.pop(oldest, None)
+    session.threads[id] = name
+    thread.add_done_callback(finish)
+    return name
+
+
+async def join_thread(session: Session, id: str) -> None:
+    """Waits for the thread that a call's entry names, and journals how it ended."""
+    name, warned = session.journal.get(id)["thread"], False
+    if ended := _threads.get(name):
+        await thread_ended(ended)
+    while (ending := await _ending(session, name)) == "running":
+        if not warned:
+            warned = True
+            logging.getLogger("flowc").warning("Waiting for %s, which another process runs.", id)
+        await asyncio.sleep(_POLL)
+    if not isinstance(ending, dict):
+        raise UnusableResult(id, "It was still running in another process when the run stopped.")
+    _take(session, id, ending)
+
+
+async def collect_threads(session: Session, visit_id: str | None, linger: float = 0.0) -> None:
+    """Journals the threads that have ended: those of one visit and of past supersteps, or all."""
+    names = {
+        id: name
+        for id, name in session.threads.items()
+        if visit_id is None or is_inside(id, visit_id) or not session.journal.get(id)
+    }
+    if linger and (ours := [_threads[name] for name in names.values() if name in _threads]):
+        await asyncio.wait(map(asyncio.wrap_future, ours), timeout=linger)
+    for id, name in names.items():
+        if isinstance(ending := await _ending(session, name), dict):
+            _take(session, id, ending)
+
+
+def forget_threads(session: Session, *, for_good: bool) -> None:
+    """Frees the results that the run has journaled and, if it has ended for good, the others."""
+    for name in [*session.threads_taken, *(session.threads.values() if for_good else ())]:
+        _threads.pop(name, None)
+
+
+async def _ending(session: Session, name: str) -> Ending | Literal["running", "unknown"]:
+    if ended := _threads.get(name):
+        return ended.result() if ended.done() else "running"
+    is_ours = name.startswith(f"{session.late_results.kind}-")
+    return await session.late_results.look_up(name) if is_ours else "unknown"
+
+
+def _take(session: Session, id: str, ending: Ending) -> None:
+    if (name := session.threads.pop(id, None)) is None:  # another caller has just taken it
+        return
+    session.threads_taken.append(name)
+    if ending:
+        session.ledger.add(LedgerEntry(**ending["ledger"]))
+    if entry := session.journal.get(id):
+        kept: Entry = {key: part for key, part in entry.items() if key != "thread"}
+        late = {"returned": ending["returned"] | {"late": True}} if ending else {}
+        session.journal.put(id, kept | late)

@@ -1,0 +1,170 @@
+"""Matches the calls of a node that runs again to the entries that it journaled before.
+
+A call is its entry's if it has the same callee and arguments (its stem) and the same place: the
+same branch, after the same call. Where the code or its timing has moved calls about, the rest are
+paired once no branch can make any more, and only if there is one way to pair them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from flowc.errors import ReplayError
+from flowc.kernel.branches import owns
+from flowc.kernel.calls import Call
+from flowc.kernel.journal import Entry
+
+_CALL_KEY = re.compile(r"(.*-(?:[0-9a-f]{12}|once))-\d+")
+_MOST_SHOWN = 5
+_ADVICE = (
+    "Nothing new was called. Get clocks, ids and random values with `await ctx.once(name, fn)`. "
+    "If the code has changed, roll it back and resume, or resume with force=True (--force) to go "
+    "on without the earlier calls."
+)
+
+
+def is_call(key: str, entry: Entry) -> bool:
+    """False for the entry of a visit, an item or a gate."""
+    return "at" in entry or bool(_CALL_KEY.fullmatch(key))
+
+
+class Earlier(NamedTuple):
+    """A call's entry. Format 1 did not store places, so there `path` is None."""
+
+    key: str
+    stem: str
+    order: int
+    path: str | None
+    after: str | None
+    is_turn: bool
+
+
+#: What a call and an entry must share to be paired, from the most telling to the least.
+_LIKENESSES: list[Callable[[str, str | None, str | None, bool], Hashable]] = [
+    lambda stem, path, after, is_turn: (stem, after),
+    lambda stem, path, after, is_turn: (stem, path),
+    lambda stem, path, after, is_turn: stem,
+    lambda stem, path, after, is_turn: is_turn and (path,),
+]
+
+
+class Matching:
+    def __init__(self, entries: Mapping[str, Entry], is_required: Callable[[str], bool]) -> None:
+        self._entries = entries
+        #: The entries that the node must come to again, and has not yet.
+        self.required = set(filter(is_required, entries))
+        self.last_order = 0
+        self._by_place: dict[tuple[Any, ...], str] = {}
+        self._open: dict[str, Earlier] = {}
+        self._stems: dict[str, int] = defaultdict(int)
+        self._turns = 0
+        for position, (key, entry) in enumerate(entries.items(), -len(entries)):
+            if is_call(key, entry):
+                self._add(key, entry, position)
+
+    def claim(self, key: str) -> None:
+        self.required.discard(key)
+        if earlier := self._open.pop(key, None):
+            self._stems[earlier.stem] -= 1
+            self._turns -= earlier.is_turn
+
+    def exact(self, call: Call, occurrence: int) -> str | None:
+        """The key of the call's own entry. In format 1, equal calls go by their `occurrence`."""
+        earlier = self._open.get(f"{call.stem}-{occurrence}")
+        if earlier and earlier.path is None:
+            return earlier.key
+        key = self._by_place.get((call.stem, *call.place))
+        return key if key in self._open else None
+
+    def may_match(self, call: Call) -> bool:
+        return bool(self._stems.get(call.stem) or (call.kind == "turn" and self._turns))
+
+    def pairs(self, calls: Collection[Call], locked: Collection[str]) -> list[tuple[Call, str]]:
+        """Pairs calls with entries, but for those of `locked` branches. Raises `ReplayError`."""
+        entries = sorted(
+            (e for e in self._open.values() if e.path is None or not _is_among(e.path, locked)),
+            key=lambda earlier: earlier.order,
+        )
+        unclear: list[Call] = []
+        for likeness in _LIKENESSES:
+            alike: dict[Hashable, tuple[list[Call], list[Earlier]]] = defaultdict(lambda: ([], []))
+            for call in calls:
+                alike[likeness(call.stem, *call.place[:2], call.kind == "turn")][0].append(call)
+            for earlier in entries:
+                # Without a place, a turn is the next one of the only branch that asks.
+                path = next(iter(calls)).place[0] if earlier.path is None else earlier.path
+                alike[likeness(earlier.stem, path, earlier.after, earlier.is_turn)][1].append(
+                    earlier
+                )
+            alike.pop(False, None)
+            found: list[tuple[Call, str]] = []
+            for made, stored in alike.values():
+                is_placeless = any(earlier.path is None for earlier in stored)
+                askers = {call.branch for call in (calls if is_placeless else made)}
+                if len(askers) == len({earlier.path for earlier in stored}) == 1:
+                    found += zip(made, (earlier.key for earlier in stored), strict=False)
+                elif stored:
+                    unclear += made
+            if found:
+                return found
+        # It may be a call of a locked branch that timing has moved, or an equal one of its own.
+        unclear += [call for call in calls if call.kind == "tool" and self._stems.get(call.stem)]
+        if unclear:
+            raise ReplayError(
+                f"It ran again, and its parallel calls of {unclear[0].callee!r} cannot be told "
+                f"apart, as its branches are not those that made them. {_ADVICE}"
+            )
+        return []
+
+    def branches_awaited(self) -> set[str]:
+        return {self._open[key].path or "" for key in self.required if key in self._open}
+
+    def missing(self, locked: Collection[str] = ()) -> list[str]:
+        """The required entries that no branch has come to, nor may yet from behind a lock."""
+
+        def is_excused(key: str) -> bool:
+            path = self._open[key].path if key in self._open else ""
+            return bool(locked) if path is None else _is_among(path, locked)
+
+        return [key for key in self._entries if key in self.required and not is_excused(key)]
+
+    def mismatch(self, missing: list[str], new: Iterable[Call]) -> ReplayError:
+        def shown(stem: str, summary: str | None) -> str:
+            return f"{stem.rsplit('-', 1)[0]}({'...' if summary is None else summary})"
+
+        lines = [
+            f"- {shown(self._open[key].stem, self._entries[key].get('args'))}"
+            if key in self._open
+            else f"- item {key}"
+            for key in missing[:_MOST_SHOWN]
+        ]
+        lines += [f"+ {shown(call.stem, call.summary)}" for call in list(new)[:_MOST_SHOWN]]
+        callees = {key.rsplit("-", 2)[0] if key in self._open else key for key in missing}
+        names = ", ".join(sorted(map(repr, callees))[:_MOST_SHOWN])
+        return ReplayError(
+            "\n".join(
+                [
+                    f"It ran again, but did not repeat its earlier call of {names} with the same "
+                    "arguments (- before, + now):",
+                    *lines,
+                    _ADVICE,
+                ]
+            )
+        )
+
+    def _add(self, key: str, entry: Entry, position: int) -> None:
+        stem, (order, *place) = key.rpartition("-")[0], entry.get("at") or (position, None, None)
+        # A turn that followed a call which is made again is history no longer.
+        is_turn = "model" in entry and entry.get("loose") is not True
+        self._open[key] = Earlier(key, stem, order, place[0], place[1], is_turn)
+        self._by_place.setdefault((stem, *place), key)
+        self._stems[stem] += 1
+        self._turns += is_turn
+        self.last_order = max(self.last_order, order)
+
+
+def _is_among(path: str, branches: Iterable[str]) -> bool:
+    return any(owns(branch, [path]) for branch in branches)

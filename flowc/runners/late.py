@@ -1,0 +1,43 @@
+"""Keeps the late results of sync tools in a run's store, for whichever process resumes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+from flowc.kernel.late import Ending, LateResults
+from flowc.stores.base import Store
+
+
+class StoredLateResults(LateResults):
+    """A thread holds a claim while it runs. So one with no claim and no record has been killed."""
+
+    kind = "store"
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        super().__init__()
+        self._store, self._run_id = store, run_id
+
+    def expect(self, name: str) -> Callable[[Ending], None]:
+        store, release = self._store, self._store.claim(_claim_key(name))
+
+        def keep(ending: Ending) -> None:
+            if ending and store.info(self._run_id):  # unless it has been pruned since
+                store.append(self._run_id, {"type": "late", "thread": name, "ending": ending})
+                store.flush()
+            if release:
+                release()
+
+        return keep
+
+    async def look_up(self, name: str) -> Ending | Literal["running"]:
+        store = self._store
+        if (release := await store.claiming(store.claim, _claim_key(name))) is None:
+            return "running"
+        release()
+        records = await store.io(store.records, self._run_id)
+        return next((r["ending"] for r in records if r.get("thread") == name), {})
+
+
+def _claim_key(name: str) -> str:
+    return f"tool thread\n{name}"
