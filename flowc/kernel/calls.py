@@ -66,23 +66,32 @@ def following(calls: Iterable[Call]) -> Callable[[Call], bool]:
     return lambda call: any(earliest.get(b, at) < at for b, at in call.branch.lineage(call.made))
 
 
-def failed_with(failure: BaseException, calls: Sequence[Call]) -> list[Call]:
+def failed_with(failure: BaseException, calls: Sequence[Call], acted: Iterable[Call]) -> list[Call]:
     """The calls that any later attempt makes again: those that brought the work down.
 
     An error that the node caught and went on from is not among them. It replays.
     """
     links = set(map(id, chain(failure)))
-    went_on = preceding(call for call in calls if not call.cleans_up)
     failed = [call for call in calls if call.error is not None]
-    any_escaped = any(id(call.error) in links and not _was_cancelled(call) for call in failed)
+    escaped = [call for call in failed if id(call.error) in links]
+    # A failure inside an `except` block has the caught error behind it, without being its doing.
+    acted_on, overtaken = preceding(acted), preceding(escaped)
+    is_cut_off = not isinstance(failure, Exception)
+    causes = {
+        call
+        for call in escaped
+        if not (overtaken(call) and acted_on(call)) and (_was_cancelled(call) or not is_cut_off)
+    }
+    has_failed_call = not all(map(_was_cancelled, causes))
+    went_on = preceding(call for call in calls if not call.cleans_up)
     return [
         call
         for call in failed
-        if id(call.error) in links or ((any_escaped or _was_cancelled(call)) and not went_on(call))
+        if call in causes or ((has_failed_call or _was_cancelled(call)) and not went_on(call))
     ]
 
 
-def to_retry(calls: Sequence[Call], has_returned: Callable[[Call], Any]) -> list[Call]:
+def to_retry(calls: Sequence[Call], acted: Iterable[Call]) -> list[Call]:
     """The failed calls and model calls that a retry makes again: those that no tool rests on.
 
     If one of the others ended differently, the node could repeat a tool in other words.
@@ -90,7 +99,7 @@ def to_retry(calls: Sequence[Call], has_returned: Callable[[Call], Any]) -> list
     tools = [call for call in calls if call.kind == "tool" and not call.cleans_up]
     models = [call for call in calls if call.kind in ("model", "turn")]
     acted_on = set(filter(preceding(tools), (call for call in models if call.error is None)))
-    rested_on = preceding([*filter(has_returned, tools), *acted_on])
+    rested_on = preceding([*acted, *acted_on])
     doubtful = dict.fromkeys([*models, *(call for call in calls if call.error is not None)])
     return [call for call in doubtful if call not in acted_on and not rested_on(call)]
 

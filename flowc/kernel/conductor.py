@@ -11,7 +11,7 @@ from __future__ import annotations
 import asyncio
 import heapq
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from flowc.errors import ReplayError
@@ -51,7 +51,7 @@ class Conductor:
         self._task: asyncio.Task[None] | None = None
         self._change: asyncio.Future[None] | None = None
         #: Once set, every call raises `Paused`, to unwind the node.
-        self.stopped = False
+        self.stopped = self.is_closed = False
         self.mismatch: ReplayError | None = None
         #: Whether the node's own task had to be cancelled to unwind it.
         self.cancelled_root = False
@@ -82,10 +82,28 @@ class Conductor:
         if self.stopped and line is not self._ending:
             raise Paused(())
 
+    async def wait_through_timeouts(self, line: Line, call: Call) -> asyncio.CancelledError | None:
+        """`wait`, but if this branch alone is cancelled, as by `wait_for`, that is returned.
+
+        A call that once finished in time must not time out because its replay has to wait.
+        """
+        put_off = None
+        while True:
+            try:
+                await self.wait(line, call)
+            except asyncio.CancelledError as cancellation:
+                above = [up.task for up, _ in self.branches.current().lineage(0)][1:]
+                if self.is_closed or not above or any(t and t.cancelling() for t in above):
+                    raise
+                put_off = cancellation
+                if line is self.unmatched and not call.key:
+                    continue
+            return put_off
+
     async def wait_to_replay(self, call: Call, order: int) -> None:
         if not self.is_alone:
             heapq.heappush(self._replay_order, (order, call.made, call))
-            await self.wait(self._replaying, call)
+            await self.wait_through_timeouts(self._replaying, call)
 
     async def wait_to_end(self, *, failed: bool) -> None:
         """Lets calls in flight finish. Unless the node has failed, it may yet pause or mismatch."""
@@ -101,6 +119,7 @@ class Conductor:
             self.cancelled_root = root.task.cancel()  # no error of a branch would ever reach it
 
     def close(self) -> None:
+        self.is_closed = True
         if self._task:
             self._task.cancel()
 
@@ -174,11 +193,12 @@ class Conductor:
         if _release(self.held, [call for call in self.held if "rerun" in scope.entry(call)]):
             return True
         try:
+            if matching and self.hanging and not self._ending:
+                # Such a branch goes on after its timeout, so no other may take its entries.
+                return self._assign(matching.pairs_in_branch(self.unmatched))
             if matching and self.unmatched:
-                self._pair_off()
-                return True
-            if self.hanging and not self._ending:
-                return False
+                pairs = matching.pairs(self.unmatched, locked, force=scope.session.is_forced)
+                return self._assign(pairs) or _release(self.unmatched, list(self.unmatched))
             if matching and (missing := matching.missing(locked)):
                 if not scope.session.is_forced:
                     raise matching.mismatch(missing, [c for c in self.held if not scope.entry(c)])
@@ -191,14 +211,10 @@ class Conductor:
             self.stop()
         return True
 
-    def _pair_off(self) -> None:
-        scope, matching, pairs = self._scope, self._scope.matching, []
-        assert matching is not None
-        with suppress(ReplayError) if scope.session.is_forced else nullcontext():
-            pairs = matching.pairs(self.unmatched, self.idleness.locked)
+    def _assign(self, pairs: list[tuple[Call, str]]) -> bool:
         for call, key in pairs:
-            scope.assign(call, key)
-        _release(self.unmatched, [call for call, _ in pairs] or list(self.unmatched))
+            self._scope.assign(call, key)
+        return _release(self.unmatched, [call for call, _ in pairs])
 
 
 def _release(line: Line, who: Iterable[Any]) -> bool:

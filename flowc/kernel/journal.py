@@ -6,7 +6,8 @@ that made it. An entry is JSON, with some of these keys:
 - `value` or `error`: how it finished. `paused`: the requests that it waits for.
 - `request`: what was asked. `reply`: what was answered.
 - `at`: a call's order of finishing, and its place (see `Call.place`).
-- `args`: a call's arguments in short. `model`: it is a model call.
+- `args`: a call's arguments in short.
+- `model`: it is a model call. `stem`: what it has been asked as since, if the prompt has changed.
 - `returned`: what the tool returned, if the node has not been given it. It has the `value`, or why
   that is `unusable`. `thread`: names a thread that still ran the tool when its caller left.
 - `cancelled`: the node gave the call up, this many seconds after its own start.

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 from flowc.errors import ReplayError
@@ -58,7 +59,8 @@ class Matching:
         self.required = set(filter(is_required, entries))
         self.last_order = 0
         self._by_place: dict[tuple[Any, ...], str] = {}
-        self._open: dict[str, Earlier] = {}
+        #: The entries of calls that no call has been matched to yet, by key.
+        self.open: dict[str, Earlier] = {}
         self._stems: dict[str, int] = defaultdict(int)
         self._turns = 0
         for position, (key, entry) in enumerate(entries.items(), -len(entries)):
@@ -67,51 +69,59 @@ class Matching:
 
     def claim(self, key: str) -> None:
         self.required.discard(key)
-        if earlier := self._open.pop(key, None):
+        if earlier := self.open.pop(key, None):
             self._stems[earlier.stem] -= 1
             self._turns -= earlier.is_turn
 
     def exact(self, call: Call, occurrence: int) -> str | None:
         """The key of the call's own entry. In format 1, equal calls go by their `occurrence`."""
-        earlier = self._open.get(f"{call.stem}-{occurrence}")
+        earlier = self.open.get(f"{call.stem}-{occurrence}")
         if earlier and earlier.path is None:
             return earlier.key
         key = self._by_place.get((call.stem, *call.place))
-        return key if key in self._open else None
+        return key if key in self.open else None
 
     def may_match(self, call: Call) -> bool:
         return bool(self._stems.get(call.stem) or (call.kind == "turn" and self._turns))
 
-    def pairs(self, calls: Collection[Call], locked: Collection[str]) -> list[tuple[Call, str]]:
-        """Pairs calls with entries, but for those of `locked` branches. Raises `ReplayError`."""
+    def pairs(
+        self, calls: Collection[Call], locked: Collection[str], *, force: bool
+    ) -> list[tuple[Call, str]]:
+        """Pairs calls with entries, but for those of `locked` branches.
+
+        If there are several ways, it raises `ReplayError`, or with `force` takes the earliest.
+        """
         entries = sorted(
-            (e for e in self._open.values() if e.path is None or not _is_among(e.path, locked)),
+            (e for e in self.open.values() if e.path is None or not _is_among(e.path, locked)),
             key=lambda earlier: earlier.order,
         )
         unclear: list[Call] = []
+        found: dict[Call, Earlier] = {}
         for likeness in _LIKENESSES:
-            alike: dict[Hashable, tuple[list[Call], list[Earlier]]] = defaultdict(lambda: ([], []))
-            for call in calls:
+            taken, alike = set(found.values()), defaultdict[Hashable, Any](lambda: ([], []))
+            for call in (call for call in calls if call not in found):
                 alike[likeness(call.stem, *call.place[:2], call.kind == "turn")][0].append(call)
-            for earlier in entries:
+            for each in (each for each in entries if each not in taken):
                 # Without a place, a turn is the next one of the only branch that asks.
-                path = next(iter(calls)).place[0] if earlier.path is None else earlier.path
-                alike[likeness(earlier.stem, path, earlier.after, earlier.is_turn)][1].append(
-                    earlier
-                )
+                path = next(iter(calls)).place[0] if each.path is None else each.path
+                alike[likeness(each.stem, path, each.after, each.is_turn)][1].append(each)
             alike.pop(False, None)
-            found: list[tuple[Call, str]] = []
             for made, stored in alike.values():
                 is_placeless = any(earlier.path is None for earlier in stored)
                 askers = {call.branch for call in (calls if is_placeless else made)}
                 if len(askers) == len({earlier.path for earlier in stored}) == 1:
-                    found += zip(made, (earlier.key for earlier in stored), strict=False)
+                    found |= zip(made, stored, strict=False)
                 elif stored:
                     unclear += made
-            if found:
-                return found
-        # It may be a call of a locked branch that timing has moved, or an equal one of its own.
-        unclear += [call for call in calls if call.kind == "tool" and self._stems.get(call.stem)]
+        # A branch that gets on by itself may yet come to the entries that another would take.
+        pairs = [(call, earlier.key) for call, earlier in found.items()]
+        if pairs:
+            return [pair for pair in pairs if found[pair[0]].path == pair[0].place[0]] or pairs
+        # Such a call may be a locked branch's own, if branches take their work from a shared queue.
+        unclear += [c for c in calls if c.kind == "tool" and c.summary and self._stems.get(c.stem)]
+        if unclear and force:
+            alike_keys = (key for key, each in self.open.items() if each.stem == unclear[0].stem)
+            return [(unclear[0], key) for key in islice(alike_keys, 1)]
         if unclear:
             raise ReplayError(
                 f"It ran again, and its parallel calls of {unclear[0].callee!r} cannot be told "
@@ -119,14 +129,23 @@ class Matching:
             )
         return []
 
+    def pairs_in_branch(self, calls: Iterable[Call]) -> list[tuple[Call, str]]:
+        """Pairs one call with an entry that its own branch made, if there is such a call."""
+        entries = sorted(self.open.values(), key=lambda earlier: earlier.order)
+        for call, earlier in product(calls, entries):
+            is_alike = earlier.stem == call.stem or (earlier.is_turn and call.kind == "turn")
+            if is_alike and earlier.path == call.place[0]:
+                return [(call, earlier.key)]
+        return []
+
     def branches_awaited(self) -> set[str]:
-        return {self._open[key].path or "" for key in self.required if key in self._open}
+        return {self.open[key].path or "" for key in self.required if key in self.open}
 
     def missing(self, locked: Collection[str] = ()) -> list[str]:
         """The required entries that no branch has come to, nor may yet from behind a lock."""
 
         def is_excused(key: str) -> bool:
-            path = self._open[key].path if key in self._open else ""
+            path = self.open[key].path if key in self.open else ""
             return bool(locked) if path is None else _is_among(path, locked)
 
         return [key for key in self._entries if key in self.required and not is_excused(key)]
@@ -136,13 +155,13 @@ class Matching:
             return f"{stem.rsplit('-', 1)[0]}({'...' if summary is None else summary})"
 
         lines = [
-            f"- {shown(self._open[key].stem, self._entries[key].get('args'))}"
-            if key in self._open
+            f"- {shown(self.open[key].stem, self._entries[key].get('args'))}"
+            if key in self.open
             else f"- item {key}"
             for key in missing[:_MOST_SHOWN]
         ]
         lines += [f"+ {shown(call.stem, call.summary)}" for call in list(new)[:_MOST_SHOWN]]
-        callees = {key.rsplit("-", 2)[0] if key in self._open else key for key in missing}
+        callees = {key.rsplit("-", 2)[0] if key in self.open else key for key in missing}
         names = ", ".join(sorted(map(repr, callees))[:_MOST_SHOWN])
         return ReplayError(
             "\n".join(
@@ -156,10 +175,11 @@ class Matching:
         )
 
     def _add(self, key: str, entry: Entry, position: int) -> None:
-        stem, (order, *place) = key.rpartition("-")[0], entry.get("at") or (position, None, None)
+        stem = entry.get("stem") or key.rpartition("-")[0]
+        order, *place = entry.get("at") or (position, None, None)
         # A turn that followed a call which is made again is history no longer.
         is_turn = "model" in entry and entry.get("loose") is not True
-        self._open[key] = Earlier(key, stem, order, place[0], place[1], is_turn)
+        self.open[key] = Earlier(key, stem, order, place[0], place[1], is_turn)
         self._by_place.setdefault((stem, *place), key)
         self._stems[stem] += 1
         self._turns += is_turn

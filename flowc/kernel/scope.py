@@ -18,7 +18,7 @@ from flowc.kernel.calls import Call, failed_with, following, preceding, to_retry
 from flowc.kernel.conductor import Conductor
 from flowc.kernel.journal import RETRY, Entry, has_result
 from flowc.kernel.matching import Matching
-from flowc.kernel.raised import dump_error, load_error
+from flowc.kernel.raised import chain, dump_error, load_error
 from flowc.kernel.session import Session
 from flowc.kernel.tasks import Task, is_cancellation, task_owner
 from flowc.requests import Paused
@@ -55,6 +55,7 @@ class Scope:
         self._made: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
         self._latest: dict[object, Call] = {}  # by stem, and by stem and place
+        self._to_replay: set[Call] = set()
         self._unseen: dict[str, Call] = {}
         self._requests: dict[tuple[int, ...], list[str]] = {}  # by their calls' ranks
         return Conductor(self, self._owner)
@@ -75,7 +76,13 @@ class Scope:
 
     def assign(self, call: Call, key: str) -> None:
         call.key = key
+        if self.matching and call.kind == "turn" and self.matching.open[key].stem != call.stem:
+            # Or, on the next replay, a later turn in these new words could be taken for this one.
+            at = [self.matching.open[key].order, *call.place]
+            self.session.journal.update(self.id_of(call), stem=call.stem, at=at)
         self.claim(key)
+        if self.entry(call).keys() & {"value", "error"}:
+            self._to_replay.add(call)
 
     def id_of(self, call: Call) -> str:
         return f"{self.id}:{call.key}"
@@ -190,41 +197,48 @@ class Scope:
                 self.session.secrets.collect(value)
             return call.check(value) if call.check else value
         except (Exception, asyncio.CancelledError) as error:
+            is_cancelled = not isinstance(error, Exception)
+            if is_cancelled and (
+                not call.key or (call.replayed and "cancelled" not in self.entry(call))
+            ):
+                raise  # it had not got to its entry, which says what it did before
             call.error = error
-            if not (isinstance(error, Exception) or conductor.stopped or self._closed):
+            if is_cancelled and not (conductor.stopped or self._closed):
                 self._requests.pop(rank, None)  # the node no longer waits for the reply
                 self._note_cancelled(call)
-            if call.kind == "tool" and call.key and has_result(self.entry(call.holder or call)):
+            if call.kind == "tool" and has_result(self.entry(call.holder or call)):
                 self._unseen[call.stem] = call.holder or call
             raise
         finally:
             call.ended = conductor.branches.tick()
+            self._to_replay.discard(call)
 
     def _note_cancelled(self, call: Call) -> None:
         """The node has given the call up, as `wait_for` does, and must do so again on a replay."""
-        if not call.key:
-            self._number(call)
         if "cancelled" not in self.entry(call):
             self.note(call, cancelled=round(self.loop.time() - self._began, 1))
 
     async def _finished_entry(self, call: Call) -> Entry | None:
         """The entry to replay or, once the call is free to be made anew, None."""
-        conductor = self._conductor
+        conductor, timed_out = self._conductor, None
         if not call.key:
-            await conductor.wait(conductor.unmatched, call)
+            timed_out = await conductor.wait_through_timeouts(conductor.unmatched, call)
         if not call.key:
             self._number(call)
-        if (seconds := self.entry(call).get("cancelled")) is not None:
-            call.replayed = True
-            await conductor.wait(conductor.hanging, call, 1.5 * seconds + _CANCEL_MARGIN)
-            self.session.journal.drop(self.id_of(call), "cancelled")
         entry = self.entry(call)
+        if timed_out and ("cancelled" in entry or not entry.keys() & {"value", "error"}):
+            raise timed_out
+        if "cancelled" in entry:
+            call.replayed = True
+            await conductor.wait(conductor.hanging, call, 1.5 * entry["cancelled"] + _CANCEL_MARGIN)
+            self.session.journal.drop(self.id_of(call), "cancelled")
         call.replayed = "value" in entry or "error" in entry
         if call.replayed:
             await conductor.wait_to_replay(call, entry["at"][0] if "at" in entry else 0)
             return entry
         has_no_effect = call.kind == "once" or (call.kind == "ask" and entry)
-        if self.awaits_calls and not has_no_effect and not self.session.rehearsal:
+        is_early = self.awaits_calls or self._to_replay  # it must not overtake those that replay
+        if is_early and not has_no_effect and not self.session.rehearsal:
             await conductor.wait(conductor.held, call)
         return None
 
@@ -360,14 +374,27 @@ class Scope:
         if all(call.error is None and call.kind not in ("model", "turn") for call in calls):
             return
 
+        links = list(chain(failure))
+
         def keys(again: list[Call]) -> tuple[list[str], list[str]]:
             # While it has yet to come to some of its calls, those may rest on what has replayed.
-            again = [call for call in again if not (call.replayed and self.awaits_calls)]
+            if self.awaits_calls:
+                again = [
+                    c for c in again if not c.replayed or (_has_failed(c) and c.error in links)
+                ]
             return [c.key for c in again], [c.key for c in filter(following(again), calls)]
 
+        # A tool that was cut off with the work itself may have had its effect too.
+        is_cut_off = isinstance(failure, asyncio.CancelledError)
+        acted = [
+            call
+            for call in calls
+            if call.kind == "tool" and not call.cleans_up
+            if has_result(self.entry(call)) or (is_cut_off and not _has_failed(call))
+        ]
         if failure is not None:
-            journal.forget(self.id, *keys(failed_with(failure, calls)))
-        again, loose = keys(to_retry(calls, lambda call: has_result(self.entry(call))))
+            journal.forget(self.id, *keys(failed_with(failure, calls, acted)))
+        again, loose = keys(to_retry(calls, acted))
         if again:
             journal.put(f"{self.id}:{RETRY}", {"again": again, "loose": loose})
 
@@ -386,6 +413,10 @@ def _refuse_confusion(call: Call, other: Call, *, same_place: bool) -> None:
             "apart: they differ only in their function or in a secret. Give each tool its "
             "own name=, or pass an argument that differs."
         )
+
+
+def _has_failed(call: Call) -> bool:
+    return isinstance(call.error, Exception)
 
 
 def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:

@@ -74,11 +74,11 @@ class TaskWatch:
         owners = task_owner.get()
         task = owners[0].spawn(getattr(coro, "__name__", "task"), create) if owners else create()
         if _GROUPS_LEAK_CANCELS and (parent := asyncio.current_task(loop)):
-            task.add_done_callback(partial(_watch_for_leak, parent))
+            _undo_group_leak(parent, task)
         return task
 
 
-def _watch_for_leak(parent: Task, child: Task) -> None:
+def _undo_group_leak(parent: Task, child: Task) -> None:
     """Takes back the cancellation that a TaskGroup forgets to, before Python 3.13.
 
     A group whose child fails cancels the task that runs the group. If that task is already leaving
@@ -86,14 +86,20 @@ def _watch_for_leak(parent: Task, child: Task) -> None:
     the cancellation of the run.
     """
 
-    def take_back(before: int) -> None:
-        if parent.cancelling() > before and child.exception():
-            frames = suspension(parent).frames
-            if frames and frames[-1].f_globals["__name__"] == "asyncio.taskgroups":
-                parent.uncancel()
+    count_before: list[int] = []
 
-    if not child.cancelled():  # this callback runs just before the group's, and that one just after
-        child.get_loop().call_soon(take_back, parent.cancelling())
+    def before_group(_: Task) -> None:
+        frames = [] if child.cancelled() else suspension(parent).frames
+        if frames and frames[-1].f_globals.get("__name__") == "asyncio.taskgroups":
+            count_before.append(parent.cancelling())
+
+    def after_group(_: Task) -> None:
+        if count_before and parent.cancelling() > count_before[0] and child.exception():
+            parent.uncancel()
+
+    # Callbacks run in the order that they were added, and the group is about to add its own.
+    child.add_done_callback(before_group)
+    child.get_loop().call_soon(child.add_done_callback, after_group)
 
 
 class Suspension(NamedTuple):

@@ -245,7 +245,7 @@ def test_one_model_serves_many_event_loops_and_closes_with_each(server):
     made = []
     server.script = ["One", "Two"]
     runner = asking(http_client=lambda: made.append(httpx2.AsyncClient()) or made[-1])
-    assert [runner.run_sync().state.answer for _ in range(2)] == ["One", "Two"]
+    assert [asyncio.run(runner.run()).state.answer for _ in range(2)] == ["One", "Two"]
     assert [client.is_closed for client in made] == [True, True]
 
 
