@@ -51,7 +51,7 @@ class Conductor:
         self._task: asyncio.Task[None] | None = None
         self._change: asyncio.Future[None] | None = None
         #: Once set, every call raises `Paused`, to unwind the node.
-        self.stopped = self.is_closed = False
+        self.stopped = self._is_closed = False
         self.mismatch: ReplayError | None = None
         #: Whether the node's own task had to be cancelled to unwind it.
         self.cancelled_root = False
@@ -82,28 +82,18 @@ class Conductor:
         if self.stopped and line is not self._ending:
             raise Paused(())
 
-    async def wait_through_timeouts(self, line: Line, call: Call) -> asyncio.CancelledError | None:
-        """`wait`, but if this branch alone is cancelled, as by `wait_for`, that is returned.
-
-        A call that once finished in time must not time out because its replay has to wait.
-        """
-        put_off = None
-        while True:
-            try:
-                await self.wait(line, call)
-            except asyncio.CancelledError as cancellation:
-                above = [up.task for up, _ in self.branches.current().lineage(0)][1:]
-                if self.is_closed or not above or any(t and t.cancelling() for t in above):
-                    raise
-                put_off = cancellation
-                if line is self.unmatched and not call.key:
-                    continue
-            return put_off
-
     async def wait_to_replay(self, call: Call, order: int) -> None:
-        if not self.is_alone:
-            heapq.heappush(self._replay_order, (order, call.made, call))
-            await self.wait_through_timeouts(self._replaying, call)
+        """A cancellation is put off until the branch next waits, as the result once came first."""
+        if self.is_alone:
+            return
+        heapq.heappush(self._replay_order, (order, call.made, call))
+        try:
+            await self.wait(self._replaying, call)
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if self._is_closed or task is None:
+                raise
+            task.get_loop().call_soon(_cancel_if_still_due, task, task.cancelling())
 
     async def wait_to_end(self, *, failed: bool) -> None:
         """Lets calls in flight finish. Unless the node has failed, it may yet pause or mismatch."""
@@ -119,7 +109,7 @@ class Conductor:
             self.cancelled_root = root.task.cancel()  # no error of a branch would ever reach it
 
     def close(self) -> None:
-        self.is_closed = True
+        self._is_closed = True
         if self._task:
             self._task.cancel()
 
@@ -135,7 +125,7 @@ class Conductor:
             is_still = await self._settle(_REPLAY_TURNS if self._replaying else _STILL_TURNS)
             if self._act():
                 quiet = busy = 0.0
-            elif not is_still:
+            elif not is_still or not (self._ending or any(lines)):
                 continue
             elif self.branches.calling:
                 quiet = 0.0
@@ -200,6 +190,8 @@ class Conductor:
                 pairs = matching.pairs(self.unmatched, locked, force=scope.session.is_forced)
                 return self._assign(pairs) or _release(self.unmatched, list(self.unmatched))
             if matching and (missing := matching.missing(locked)):
+                if self._cancel_again():
+                    return True
                 if not scope.session.is_forced:
                     raise matching.mismatch(missing, [c for c in self.held if not scope.entry(c)])
                 scope.let_go(missing)
@@ -211,10 +203,27 @@ class Conductor:
             self.stop()
         return True
 
+    def _cancel_again(self) -> bool:
+        """Cancels the waiting calls of branches that have lost a cancellation, as a failing
+        TaskGroup does. The calls that are missing are then those of branches that did stop.
+        """
+        turns = [
+            turn
+            for call, turn in (self.held | self.parked).items()
+            if any(up.task and up.task.cancelling() for up, _ in call.branch.lineage(0))
+        ]
+        return sum(turn.cancel() for turn in turns) > 0
+
     def _assign(self, pairs: list[tuple[Call, str]]) -> bool:
         for call, key in pairs:
             self._scope.assign(call, key)
         return _release(self.unmatched, [call for call, _ in pairs])
+
+
+def _cancel_if_still_due(task: asyncio.Task[Any], count: int) -> None:
+    if task.cancelling() >= count > 0 and not task.done():  # a timeout that is left takes it back
+        task.uncancel()
+        task.cancel()
 
 
 def _release(line: Line, who: Iterable[Any]) -> bool:

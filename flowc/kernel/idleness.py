@@ -105,8 +105,7 @@ class Idleness:
             return Activity.LOCKED
         if _is_signal(place):
             return Activity.UNSURE
-        leaves_group = any(_names(frame)[1] == "__aexit__" for frame in place.frames[-3:])
-        joins = (module in _JOINING and function != "sleep") or (in_anyio and leaves_group)
+        joins = (module in _JOINING and function != "sleep") or (in_anyio and _leaves_group(place))
         if has_branches and (joins or type(place.future) not in (asyncio.Future, type(None))):
             return Activity.IDLE
         if has_branches and not (in_anyio or module.startswith("asyncio")):
@@ -122,6 +121,10 @@ class Idleness:
         if self._waits.setdefault(branch, {}).setdefault(line, place.future) is not place.future:
             self._looping.add(branch)
         return branch in self._looping
+
+
+def _leaves_group(place: Suspension) -> bool:
+    return any(_names(frame)[1] == "__aexit__" for frame in place.frames[-3:])
 
 
 def _names(frame: FrameType) -> tuple[str, str]:

@@ -80,8 +80,11 @@ class Scope:
             # Or, on the next replay, a later turn in these new words could be taken for this one.
             at = [self.matching.open[key].order, *call.place]
             self.session.journal.update(self.id_of(call), stem=call.stem, at=at)
+        if call.kind == "turn":  # the calls after it keep their places, whatever its words are now
+            call.branch.last_call = key.rpartition("-")[0]
         self.claim(key)
         if self.entry(call).keys() & {"value", "error"}:
+            call.replayed = True
             self._to_replay.add(call)
 
     def id_of(self, call: Call) -> str:
@@ -220,14 +223,12 @@ class Scope:
 
     async def _finished_entry(self, call: Call) -> Entry | None:
         """The entry to replay or, once the call is free to be made anew, None."""
-        conductor, timed_out = self._conductor, None
+        conductor = self._conductor
         if not call.key:
-            timed_out = await conductor.wait_through_timeouts(conductor.unmatched, call)
+            await conductor.wait(conductor.unmatched, call)
         if not call.key:
             self._number(call)
         entry = self.entry(call)
-        if timed_out and ("cancelled" in entry or not entry.keys() & {"value", "error"}):
-            raise timed_out
         if "cancelled" in entry:
             call.replayed = True
             await conductor.wait(conductor.hanging, call, 1.5 * entry["cancelled"] + _CANCEL_MARGIN)
@@ -236,6 +237,8 @@ class Scope:
         if call.replayed:
             await conductor.wait_to_replay(call, entry["at"][0] if "at" in entry else 0)
             return entry
+        if (task := asyncio.current_task()) and task.cancelling():
+            await asyncio.sleep(0)  # lets in a cancellation that a replay has put off
         has_no_effect = call.kind == "once" or (call.kind == "ask" and entry)
         is_early = self.awaits_calls or self._to_replay  # it must not overtake those that replay
         if is_early and not has_no_effect and not self.session.rehearsal:

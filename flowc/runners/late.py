@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from typing import Literal
 
+from flowc.errors import StoreError
 from flowc.kernel.late import Ending, LateResults
 from flowc.stores.base import Store
 
@@ -22,11 +24,17 @@ class StoredLateResults(LateResults):
         store, release = self._store, self._store.claim(_claim_key(name))
 
         def keep(ending: Ending) -> None:
-            if ending and store.info(self._run_id):  # unless it has been pruned since
-                store.append(self._run_id, {"type": "late", "thread": name, "ending": ending})
-                store.flush()
-            if release:
-                release()
+            try:
+                if ending and store.info(self._run_id):  # unless it has been pruned since
+                    store.append(self._run_id, {"type": "late", "thread": name, "ending": ending})
+                    store.flush()
+            except (
+                StoreError
+            ) as error:  # the claim stays, so that no other process repeats the call
+                logging.getLogger("flowc").error("A tool's late result was not stored: %s", error)
+            else:
+                if release:
+                    release()
 
         return keep
 

@@ -1,21 +1,23 @@
-"""Seeded random flows, checked on each target against a naive interpreter."""
+"""Seeded random flows, checked on each target against a naive interpreter or by their effects."""
 
 from __future__ import annotations
 
 import asyncio
 import importlib.util
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from flowc import MissingExtra
 from flowc.targets import LOCAL, find_target
+from flowc_parity.random_flows.effects import first_fault
 from flowc_parity.random_flows.program import program
 from flowc_parity.random_flows.pruning import prune
 from flowc_parity.random_flows.spec import FlowSpec, Trial
 
 __all__ = ["RandomFailure", "check_random"]
-_PATIENCE = 120
+_PATIENCE, _BATCH = 120, 50
 _HUNG = [f"It did not finish in {_PATIENCE} seconds."]
 
 
@@ -35,15 +37,45 @@ class _Disagreement(Exception):
     pass
 
 
+class _WrongEffects(BaseException):
+    """Gets past Hypothesis, which has nothing to shrink."""
+
+
+@dataclass
+class _Effects:
+    """Plays the flows whose effects are counted, a batch at a time."""
+
+    loop: asyncio.Runner
+    seed: int
+    targets: Sequence[str]
+    on_progress: Callable[[int], object] | None
+    passed: int = 0
+    failure: RandomFailure | None = None
+
+    def keep_up(self, count: int) -> bool:
+        """Plays them until `count` have passed. False if one fails."""
+        numbers = range(self.passed, count)
+        for target in self.targets:
+            if fault := self.loop.run(first_fault(numbers, self.seed, target)):
+                self.failure = RandomFailure(target, *fault)
+                return False
+        self.passed = count
+        for number in numbers:
+            if self.on_progress:
+                self.on_progress(number + 1)
+        return True
+
+
 def check_random(
     count: int,
     seed: int,
     targets: Sequence[str],
     on_progress: Callable[[int], object] | None = None,
 ) -> RandomFailure | None:
-    """Runs `count` flows on each target. The first that fails is shrunk, and returned.
+    """Runs `count` flows of each kind on each target. The first that fails is shrunk, and returned.
 
-    `on_progress` gets the number of flows that have passed. This runs an event loop of its own.
+    One kind is held to the interpreter, and the other's effects are counted. `on_progress` gets
+    the number of each that have passed. This runs an event loop of its own.
     """
     if importlib.util.find_spec("hypothesis") is None:
         raise MissingExtra("Checking random flows", "parity")
@@ -83,17 +115,20 @@ def check_random(
         if fails(trial):
             raise _Disagreement
         passed.add(trial.flow)
-        if on_progress and not failures:
-            on_progress(len(passed))
+        if len(passed) % _BATCH == 0 and not (failures or effects.keep_up(len(passed))):
+            raise _WrongEffects
 
     with asyncio.Runner() as loop:
+        effects = _Effects(loop, seed, targets, on_progress)
         try:
-            check()
+            with suppress(_WrongEffects):
+                check()
+                effects.keep_up(len(passed))
         except (_Disagreement, hypothesis.errors.Flaky):  # one that depends on timing still counts
             if not failures:
                 raise
             prune(failures[-1][0], fails)
-    return failures[-1][1] if failures else None
+    return failures[-1][1] if failures else effects.failure
 
 
 async def _run(source: str) -> list[str]:

@@ -9,12 +9,14 @@ from __future__ import annotations
 import asyncio
 import json
 import random
+import threading
 import time
 import uuid
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -69,8 +71,13 @@ def _pay_in_thread(diary: str, label: str, note: str, ctx: Context) -> str:
 
 
 def _pay_slowly(diary: str, label: str, note: str, ctx: Context) -> str:
-    time.sleep(_SLOW)
-    return _effect(diary, label, ctx)
+    (threads := Diary.at(diary).threads).append(label)
+    try:
+        time.sleep(_SLOW)
+        return _effect(diary, label, ctx)
+    finally:
+        # Later, as its result has yet to be stored, in a folder that is removed after the trial.
+        threading.Timer(_SLOW, threads.remove, [label]).start()
 
 
 async def _pay_unless_first(diary: str, label: str, note: str, ctx: Context) -> str:
@@ -110,6 +117,11 @@ _PAY: dict[Manner, Tool[..., Any]] = {
 _FLAKY, _TICKET = Tool(_pay_unless_first), Tool(_ticket)
 _HANG, _REFUSE = Tool(_hang), Tool(_refuse)
 EXECUTOR = Executor(after_tool=_audit)
+
+
+@cache
+def _described(edition: int) -> list[Tool[..., Any]]:
+    return [replace(tool, description=f"Edition {edition}.") for tool in _PAY.values()]
 
 
 @dataclass
@@ -226,9 +238,8 @@ class _Branch:
                 for c in (step.parts[turn] if turn < len(step.parts) else ())
             ] or "Done."
 
-        tools = [replace(tool, description=f"Edition {self.edition}.") for tool in _PAY.values()]
         model, prompt = ScriptedModel(script, retries=0), f"Pay. (Edition {self.edition})"
-        await generate(self.ctx, model, prompt, tools=tools)
+        await generate(self.ctx, model, prompt, tools=_described(self.edition))
 
 
 def build(trial: Trial, edition: int, timeout: float) -> Flow[State]:

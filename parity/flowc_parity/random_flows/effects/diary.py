@@ -28,6 +28,8 @@ class Diary:
         self.path, self._lock = path, threading.Lock()
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self.notes: list[Note] = []
+        #: The labels of the slow tools that are running in this process.
+        self.threads: list[str] = []
         #: Called after each note.
         self.on_note: Callable[[], object] = lambda: None
         self.read()

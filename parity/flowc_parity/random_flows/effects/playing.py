@@ -22,7 +22,7 @@ from flowc import (
     UnknownRun,
     compile_flow,
 )
-from flowc_parity.canonical.kit import PATIENCE
+from flowc_parity.canonical.kit import PATIENCE, until
 from flowc_parity.canonical.processes import in_new_process
 from flowc_parity.random_flows.effects.bodies import EXECUTOR, build, node_names, undisturbed
 from flowc_parity.random_flows.effects.diary import Diary, faults
@@ -77,6 +77,7 @@ async def play(trial: Trial, target: str) -> list[str]:
             try:
                 async with asyncio.timeout(5 * PATIENCE):
                     result = await _see_through(playing, diary)
+                    await until(lambda: not diary.threads)  # an effect may be yet to come
             except Exception as error:
                 return [f"raised {type(error).__name__}: {error}"]
             if result.status != "done":
