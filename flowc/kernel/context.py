@@ -209,10 +209,12 @@ class Context:
             call.summary = self._summary(args)
             call.identity = lambda: (tool.identity, digest(codec.encode(args)))
 
-        def execute(call: Call) -> Awaitable[Any]:
+        async def execute(call: Call) -> Any:
+            if self.frame.prefix:  # the arguments may rest on a sub-flow's state, yet to be stored
+                await self.scope.stored()
             made = ToolCall(self.scope.id_of(call), self.run_id, tool, given, ctx=self)
             made.branch, made.source = call.place[0], source
-            return session.executor.execute(made, RunSite(self, call))
+            return await session.executor.execute(made, RunSite(self, call))
 
         return self.scope.prepare(call, execute)
 

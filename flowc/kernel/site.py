@@ -117,8 +117,6 @@ class RunSite(Site):
         session = self._session
         if session.rehearsal and not session.rehearsal.enters(call.id, call.tool):
             raise Paused(())
-        if self._ctx.frame.prefix:  # the arguments may rest on a sub-flow's state, still unstored
-            await self._scope.stored()
         try:
             return await super().invoke(call)
         except asyncio.CancelledError as error:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Callable
-from typing import Literal
+from contextlib import suppress
+from functools import partial
+from typing import Literal, TypeVar
 
 from flowc.errors import StoreError
 from flowc.kernel.late import Ending, LateResults
 from flowc.stores.base import Store
+
+T = TypeVar("T")
+_TRIES = 5
 
 
 class StoredLateResults(LateResults):
@@ -25,12 +31,11 @@ class StoredLateResults(LateResults):
 
         def keep(ending: Ending) -> None:
             try:
-                if ending and store.info(self._run_id):  # unless it has been pruned since
+                is_kept = _patiently(partial(store.info, self._run_id))  # unless it was pruned
+                if ending and is_kept:
                     store.append(self._run_id, {"type": "late", "thread": name, "ending": ending})
-                    store.flush()
-            except (
-                StoreError
-            ) as error:  # the claim stays, so that no other process repeats the call
+                    _patiently(store.flush)
+            except StoreError as error:  # the claim stays, so no other process repeats the call
                 logging.getLogger("flowc").error("A tool's late result was not stored: %s", error)
             else:
                 if release:
@@ -45,6 +50,15 @@ class StoredLateResults(LateResults):
         release()
         records = await store.io(store.records, self._run_id)
         return next((r["ending"] for r in records if r.get("thread") == name), {})
+
+
+def _patiently(call: Callable[[], T]) -> T:
+    """No run is left to fail and be resumed, so a store that is busy gets a few more tries."""
+    for _ in range(_TRIES - 1):
+        with suppress(StoreError):
+            return call()
+        time.sleep(0.2)
+    return call()
 
 
 def _claim_key(name: str) -> str:

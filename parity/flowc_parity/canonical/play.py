@@ -155,13 +155,18 @@ class Player:
             checkpoint, ids = memory.results[action.turn] if memory.results else ("", [])
             replies = {id: reply for id, reply in zip(ids, action.replies, strict=False) if reply}
             which = FlowCheckpoint.from_json(checkpoint) if action.checkpoint else memory.run_id
-            return await runner.resume(which, {**replies, **action.by_id}, force=action.force)
+            ledger = (await runner.get(memory.run_id)).ledger if action.rerun else []
+            rerun = [entry.call_id for entry in ledger if entry.tool == action.rerun][:1]
+            return await runner.resume(
+                which, replies | action.by_id, force=action.force, rerun=rerun
+            )
         memory.ran.clear()
         memory.run_id = f"run_{os.urandom(8).hex()}"
         names: dict[str, Any] = {
             "run_id": memory.run_id,
             "thread": action.thread and memory.prefix + action.thread,
         }
+        names["force"] = action.force
         if action.stop:
             return await self._stop(action, names)
         if action.stream:
@@ -181,9 +186,9 @@ class Player:
         await until(lambda: kit.hanging or task.done())
         if task.done():
             raise AssertionError(f"the run ended before it could be stopped: {task.result()}")
-        if action.stop == "kill":
-            # Finished work is stored within 100 ms. Many short sleeps outlast a stalled machine.
-            for _ in range(40):
+        if action.stop in ("kill", "kill at once"):
+            # A finished node is stored within 100 ms. Many short sleeps outlast a stalled machine.
+            for _ in range(40 if action.stop == "kill" else 0):
                 await asyncio.sleep(0.01)
             return None
         if action.stop == "cancel":

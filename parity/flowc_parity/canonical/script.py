@@ -14,26 +14,29 @@ if TYPE_CHECKING:
     from flowc_parity.canonical.kit import Kit
 
 #: What happens once a body reaches `kit.hang()`: `runner.cancel`, a cancelled task (as on Ctrl-C),
-#: a reader who leaves the stream, or SIGKILL.
-Stop = Literal["cancel", "interrupt", "disconnect", "kill"]
+#: a reader who leaves the stream, or SIGKILL: after time to store what has finished, or without.
+Stop = Literal["cancel", "interrupt", "disconnect", "kill", "kill at once"]
 
 
 @dataclass(frozen=True)
 class Run:
-    """Starts a run."""
+    """Starts a run. With `changed`, the flow is built again with `kit.changed` set."""
 
     input: Mapping[str, Any] | None = None
     _: KW_ONLY
     thread: str | None = None
     stream: bool = False
     stop: Stop | None = None
+    changed: bool = False
+    force: bool = False
 
 
 class Resume:
     """Resumes the latest run. The replies follow its pending requests, and None skips one.
 
     `turn` takes the requests from an earlier turn's result, and `checkpoint` resumes from that
-    result's checkpoint. With `changed`, the flow is built again with `kit.changed` set.
+    result's checkpoint. With `changed`, the flow is built again with `kit.changed` set. `rerun`
+    names a tool, whose first call is to be made again.
     """
 
     def __init__(
@@ -44,8 +47,10 @@ class Resume:
         checkpoint: bool = False,
         changed: bool = False,
         force: bool = False,
+        rerun: str = "",
     ) -> None:
-        self.replies, self.by_id, self.turn = replies, by_id or {}, turn
+        self.rerun = rerun
+        self.replies, self.by_id, self.turn = replies, dict(by_id or {}), turn
         self.checkpoint, self.changed, self.force = checkpoint, changed, force
 
 
@@ -61,11 +66,11 @@ class Turn:
 
     @property
     def kills(self) -> bool:
-        return isinstance(self.action, Run) and self.action.stop == "kill"
+        return isinstance(self.action, Run) and self.action.stop in ("kill", "kill at once")
 
     @property
     def changed(self) -> bool:
-        return isinstance(self.action, Resume) and self.action.changed
+        return not isinstance(self.action, Cancel) and self.action.changed
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,12 @@
 """Questions, and partial answers."""
 
 import asyncio
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
-from flowc import END, Answer, Approve, Context, Flow, Map
-from flowc_parity.canonical.expected import Refused, done, failed, gate, paused, question
+from flowc import END, Answer, Approve, Call, Context, Flow, Map
+from flowc_parity.canonical.expected import Refused, approval, done, failed, gate, paused, question
 from flowc_parity.canonical.kit import Kit, node
 from flowc_parity.canonical.script import Resume, case
 
@@ -166,3 +166,24 @@ def questions_in_a_map(kit: Kit) -> Flow[Any]:
         return "b" if n == 2 else await ctx.ask("Item?")
 
     return kit.flow("m -> END", m=Map(lambda s: [1, 2, 3], work, into="out", concurrency=1))
+
+
+def even(number: int) -> int:
+    if number % 2:
+        raise ValueError("it is odd")
+    return number
+
+
+@case(
+    paused("s", question("f:a:1:0", "How many?"), approval("f:b:1", "pay", n=1)),
+    Resume(Answer(3), Approve()),
+    Refused(says="it is odd"),
+    Resume(Answer(4), Approve()),
+    done("s | (a) (b)", n=4, also="pay(1)"),
+)
+def a_validator_function_is_checked_before_any_answer_counts(kit: Kit) -> Flow[Any]:
+    async def ask(_: int, s: Any, ctx: Context) -> Any:
+        return {"n": await ctx.ask("How many?", Annotated[int, AfterValidator(even)])}
+
+    paying = Call(kit.tool("pay", confirm=True), args={"n": 1})
+    return kit.flow("s -> a b -> END", a=Map(lambda s: [0], ask), b=paying)

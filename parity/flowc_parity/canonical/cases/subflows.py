@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from pydantic import field_validator
+
 from flowc import END, Answer, Approve, Context, Deny, Flow, Map, SubFlow
 from flowc_parity.canonical.expected import canceled, denied, done, failed, gate, paused, question
-from flowc_parity.canonical.kit import Kit, node, until
+from flowc_parity.canonical.kit import Kit, Logged, node, until
 from flowc_parity.canonical.script import Resume, Run, case
 
 
@@ -144,3 +146,22 @@ def nested_kill(kit: Kit) -> Flow[Any]:
 def a_subflows_output_is_validated(kit: Kit) -> Flow[Any]:
     child = kit.flow("child: k -> END")
     return kit.flow("sub -> END", sub=SubFlow(child, output=lambda s: {"n": "many"}))
+
+
+class Escaped(Logged):
+    text: str = ""
+
+    @field_validator("text")
+    @classmethod
+    def escape(cls, text: str) -> str:
+        return text.replace("&", "&amp;")
+
+
+class AlsoEscaped(Escaped):
+    n: int = 0
+
+
+@case(Run({"text": "&"}), done("(sub)", text="a&amp;b", log=["&amp;"], also="x"))
+def a_validator_runs_once_on_the_way_through_a_subflow(kit: Kit) -> Flow[Any]:
+    child = kit.flow("child: x -> END", AlsoEscaped, x=lambda s: {"text": "a&b", "log": s.text})
+    return kit.flow("sub -> END", Escaped, sub=SubFlow(child))

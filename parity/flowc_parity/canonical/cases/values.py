@@ -147,3 +147,22 @@ TEXTS = ["\ud83d", "x" * 3_000_000]
 @case(paused("a", gate("f:b:1"), anything=TEXTS), Resume(Approve()), done("a | b", anything=TEXTS))
 def broken_and_long_text(kit: Kit) -> Flow[Any]:
     return around_a_gate(kit, {"anything": TEXTS})
+
+
+class Recipients(Logged):
+    to: set[str] = {"ed", "ann", "di", "cy", "bob"}
+    late: frozenset[str] = frozenset({"zoe", "di", "yan"})
+    out: list[list[str]] = []
+
+
+@case(
+    done(
+        "a",
+        out=[["ann", "bob", "cy", "di", "ed"], ["di", "yan", "zoe"], ["ann", "bob", "cy", "ed"]],
+    )
+)
+def sets_are_read_in_sorted_order(kit: Kit) -> Flow[Any]:
+    def a(s: Any) -> Any:
+        return {"out": [list(s.to), [*s.late], list(s.to - s.late)]}
+
+    return kit.flow("a -> END", Recipients, a=a)
