@@ -23,6 +23,7 @@ from .errors import StoreError as StoreError
 from .errors import ThreadBusy as ThreadBusy
 from .errors import TimedOut as TimedOut
 from .errors import UnknownRun as UnknownRun
+from .errors import UnusableResult as UnusableResult
 from .errors import UsageError as UsageError
 from .events import Event as Event
 from .ir.graph import END as END

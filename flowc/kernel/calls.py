@@ -1,13 +1,13 @@
-"""A call as a node's scope knows it, and which of a failed attempt's calls are made again."""
+"""A call as a node's scope knows it, and how it stands to the scope's other calls."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from flowc.errors import UsageError
 from flowc.kernel.branches import Branch
-from flowc.kernel.raised import chain
 
 #: A `turn` is a model call of `LLM`, `Agent` or `generate`, and a `model` is any other.
 Kind = Literal["tool", "model", "turn", "once", "ask"]
@@ -66,43 +66,17 @@ def following(calls: Iterable[Call]) -> Callable[[Call], bool]:
     return lambda call: any(earliest.get(b, at) < at for b, at in call.branch.lineage(call.made))
 
 
-def failed_with(failure: BaseException, calls: Sequence[Call], acted: Iterable[Call]) -> list[Call]:
-    """The calls that any later attempt makes again: those that brought the work down.
-
-    An error that the node caught and went on from is not among them. It replays.
-    """
-    links = set(map(id, chain(failure)))
-    failed = [call for call in calls if call.error is not None]
-    escaped = [call for call in failed if id(call.error) in links]
-    # A failure inside an `except` block has the caught error behind it, without being its doing.
-    acted_on, overtaken = preceding(acted), preceding(escaped)
-    is_cut_off = not isinstance(failure, Exception)
-    causes = {
-        call
-        for call in escaped
-        if not (overtaken(call) and acted_on(call)) and (_was_cancelled(call) or not is_cut_off)
-    }
-    has_failed_call = not all(map(_was_cancelled, causes))
-    went_on = preceding(call for call in calls if not call.cleans_up)
-    return [
-        call
-        for call in failed
-        if call in causes or ((has_failed_call or _was_cancelled(call)) and not went_on(call))
-    ]
-
-
-def to_retry(calls: Sequence[Call], acted: Iterable[Call]) -> list[Call]:
-    """The failed calls and model calls that a retry makes again: those that no tool rests on.
-
-    If one of the others ended differently, the node could repeat a tool in other words.
-    """
-    tools = [call for call in calls if call.kind == "tool" and not call.cleans_up]
-    models = [call for call in calls if call.kind in ("model", "turn")]
-    acted_on = set(filter(preceding(tools), (call for call in models if call.error is None)))
-    rested_on = preceding([*acted, *acted_on])
-    doubtful = dict.fromkeys([*models, *(call for call in calls if call.error is not None)])
-    return [call for call in doubtful if call not in acted_on and not rested_on(call)]
-
-
-def _was_cancelled(call: Call) -> bool:
-    return not isinstance(call.error, Exception)
+def refuse_confusion(call: Call, other: Call, *, same_place: bool) -> None:
+    """Refuses calls from two branches that a replay could match only by their timing."""
+    if same_place:
+        raise UsageError(
+            f"Parallel branches make equal calls of {call.callee!r} that a replay could not tell "
+            "apart, as they were started from a thread or a callback, or as a bare asyncio.Task. "
+            "Start them with gather, a TaskGroup or create_task, or pass an argument that differs."
+        )
+    if call.identity and other.identity and call.identity() != other.identity():
+        raise UsageError(
+            f"Parallel branches make calls of {call.callee!r} that a replay could not tell "
+            "apart: they differ only in their function or in a secret. Give each tool its "
+            "own name=, or pass an argument that differs."
+        )

@@ -13,12 +13,13 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
-from flowc.errors import ApprovalDenied, InvalidUpdate, UsageError
-from flowc.kernel.calls import Call, failed_with, following, preceding, to_retry
+from flowc.errors import ApprovalDenied, InvalidUpdate
+from flowc.kernel.calls import Call, preceding, refuse_confusion
 from flowc.kernel.conductor import Conductor
 from flowc.kernel.journal import RETRY, Entry, has_result
 from flowc.kernel.matching import Matching
-from flowc.kernel.raised import chain, dump_error, load_error
+from flowc.kernel.raised import dump_error, load_error
+from flowc.kernel.repeats import note_what_to_repeat
 from flowc.kernel.session import Session
 from flowc.kernel.tasks import Task, is_cancellation, task_owner
 from flowc.requests import Paused
@@ -153,7 +154,7 @@ class Scope:
         equal, twin = self._latest.get(stem), self._latest.get(spot)
         for other in (equal, twin):
             if other and other.branch is not branch:
-                _refuse_confusion(call, other, same_place=other is twin)
+                refuse_confusion(call, other, same_place=other is twin)
         call.place = (branch.path, branch.last_call, twin.place[2] + 1 if twin else 0)
         call.made, branch.has_called = branches.tick(), True
         call.cleans_up = isinstance(sys.exception(), asyncio.CancelledError)
@@ -350,7 +351,7 @@ class Scope:
         if failure is None and (conductor.mismatch or self._requests or self.session.fault):
             ids = (id for _, ids in sorted(self._requests.items()) for id in ids)
             return conductor.mismatch or Paused(ids)
-        self._note_what_to_repeat(failure)
+        note_what_to_repeat(self, [call for call in self._calls if call.key], failure)
         if isinstance(failure, InvalidUpdate):
             self.blame(failure)
         if any(map(_is_unstarted, self._unstarted.values())) and (
@@ -371,55 +372,6 @@ class Scope:
         self._closed = True
         if in_calls:  # each may have a thread to account for
             await asyncio.wait(in_calls)
-
-    def _note_what_to_repeat(self, failure: BaseException | None) -> None:
-        journal, calls = self.session.journal, [call for call in self._calls if call.key]
-        if all(call.error is None and call.kind not in ("model", "turn") for call in calls):
-            return
-
-        links = list(chain(failure))
-
-        def keys(again: list[Call]) -> tuple[list[str], list[str]]:
-            # While it has yet to come to some of its calls, those may rest on what has replayed.
-            if self.awaits_calls:
-                again = [
-                    c for c in again if not c.replayed or (_has_failed(c) and c.error in links)
-                ]
-            return [c.key for c in again], [c.key for c in filter(following(again), calls)]
-
-        # A tool that was cut off with the work itself may have had its effect too.
-        is_cut_off = isinstance(failure, asyncio.CancelledError)
-        acted = [
-            call
-            for call in calls
-            if call.kind == "tool" and not call.cleans_up
-            if has_result(self.entry(call)) or (is_cut_off and not _has_failed(call))
-        ]
-        if failure is not None:
-            journal.forget(self.id, *keys(failed_with(failure, calls, acted)))
-        again, loose = keys(to_retry(calls, acted))
-        if again:
-            journal.put(f"{self.id}:{RETRY}", {"again": again, "loose": loose})
-
-
-def _refuse_confusion(call: Call, other: Call, *, same_place: bool) -> None:
-    """Refuses calls from two branches that a replay could match only by their timing."""
-    if same_place:
-        raise UsageError(
-            f"Parallel branches make equal calls of {call.callee!r} that a replay could not tell "
-            "apart, as they were started from a thread or a callback, or as a bare asyncio.Task. "
-            "Start them with gather, a TaskGroup or create_task, or pass an argument that differs."
-        )
-    if call.identity and other.identity and call.identity() != other.identity():
-        raise UsageError(
-            f"Parallel branches make calls of {call.callee!r} that a replay could not tell "
-            "apart: they differ only in their function or in a secret. Give each tool its "
-            "own name=, or pass an argument that differs."
-        )
-
-
-def _has_failed(call: Call) -> bool:
-    return isinstance(call.error, Exception)
 
 
 def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:

@@ -103,7 +103,7 @@ async def store_runs(target, file):
         await runner.resume("done", replies(await runner.run(INPUT, run_id="done", thread="t")))
 
 
-def archive(folder):
+def archive(folder, store_runs):
     with tempfile.TemporaryDirectory() as scratch, TemporalServer(scratch) as server:
         os.environ.update(server.env)
         folder.mkdir(parents=True)
@@ -112,10 +112,11 @@ def archive(folder):
             with closing(sqlite3.connect(file)) as database:
                 dump = "\n".join(database.iterdump())
             (folder / f"{target}.sql").write_text(f"{dump}\n", encoding="utf-8")
-        shutil.copytree(server.env["FLOWC_PAYLOADS"], folder / "payloads")
+        if (payloads := Path(server.env["FLOWC_PAYLOADS"])).exists():  # only large values go there
+            shutil.copytree(payloads, folder / "payloads")
 
 
 if __name__ == "__main__":
     from support import archived  # under the name that the tests know its classes by
 
-    archived.archive(Path(sys.argv[1]))
+    archive(Path(sys.argv[1]), archived.store_runs)
