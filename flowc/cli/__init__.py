@@ -8,6 +8,7 @@ import pkgutil
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -25,8 +26,9 @@ COMMANDS = {
     "serve": ("flowc.serve.cli:serve", "Serve flows over HTTP."),
     "worker": ("flowc_temporal.cli:worker", "Run a Temporal worker."),
 }
-#: How long the process waits at its end for functions that a timeout left running, in seconds.
-_GRACE = 0.5
+#: How long the process waits at its end for what a timeout left running, in seconds: for tools,
+#: whose results are stored, and then for any other function.
+_TOOLS_GRACE, _GRACE = 30, 0.5
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
@@ -35,6 +37,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.reconfigure(encoding="utf-8")
     code = execute(sys.argv[1:] if args is None else args)
     if args is None:
+        if late := sys.modules.get("flowc.kernel.late"):  # which is loaded if a flow has run
+            with suppress(KeyboardInterrupt):
+                late.wait_before_exit(_TOOLS_GRACE, _announce_wait)
         watchdog = threading.Timer(_GRACE, _leave_threads_behind, [code])
         watchdog.daemon = True
         watchdog.start()
@@ -89,6 +94,15 @@ def _root(
 
     Exit codes: 0 success, 1 failed or denied, 2 bad usage, definition, input or answer, 3 paused.
     """
+
+
+def _announce_wait(calls: list[str]) -> None:
+    print(
+        f"Waiting up to {_TOOLS_GRACE} s for {', '.join(calls[:3])} to return, to store the "
+        "result. Ctrl-C gives up.",
+        file=sys.stderr,
+        flush=True,
+    )
 
 
 def _leave_threads_behind(code: int) -> None:

@@ -105,6 +105,9 @@ class Conductor:
         for line in (self.unmatched, self.held, self.parked, self.hanging, self._replaying):
             _release(line, list(line))
         root = self.branches.root
+        for task in self.branches.live.keys() - {root.task}:
+            if task:  # or asyncio would log the pause, if the node does not await the task
+                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         if root.state == "free" and root.task and self.idleness.waits_for_signal(root):
             self.cancelled_root = root.task.cancel()  # no error of a branch would ever reach it
 

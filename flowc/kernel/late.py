@@ -10,7 +10,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, Literal
 
 from flowc.errors import UnusableResult
@@ -29,7 +29,10 @@ Ending = dict[str, Json]
 LINGER = 5.0
 _POLL, _MOST_KEPT = 0.05, 10_000
 _threads: dict[str, Future[Ending]] = {}
+#: The threads that run on and whose endings a store awaits: each one's call, and what keeps it.
+_awaited: dict[Future[Ending], tuple[str, Callable[[Ending], None]]] = {}
 in_forked_child(_threads.clear)
+in_forked_child(_awaited.clear)
 
 
 class LateResults:
@@ -64,14 +67,31 @@ def leave_thread(
         try:
             keep(found)
         finally:
+            _awaited.pop(ended, None)
             ended.set_result(found)
 
+    if session.late_results.kind != LateResults.kind:
+        _awaited[ended] = id, keep
     _threads[name] = ended
     for oldest in list(_threads)[:1] if len(_threads) > _MOST_KEPT else ():
         _threads.pop(oldest, None)
     session.threads[id] = name
     thread.add_done_callback(finish)
     return name
+
+
+def wait_before_exit(seconds: float, announce: Callable[[list[str]], object]) -> None:
+    """For a process that will not wait for its threads to end. Ctrl-C cuts the wait short.
+
+    A tool that is given up may have had its effect, so only a person can have it run again.
+    """
+    try:
+        if running := wait(_awaited.copy(), 0.2).not_done:
+            announce([id for ended, (id, _) in _awaited.copy().items() if ended in running])
+            wait(running, seconds)
+    finally:
+        for _, keep in _awaited.copy().values():
+            keep({"returned": {"unusable": "It was still running when its process ended."}})
 
 
 async def join_thread(session: Session, id: str) -> None:
@@ -120,7 +140,7 @@ def _take(session: Session, id: str, ending: Ending) -> None:
     if (name := session.threads.pop(id, None)) is None:  # another caller has just taken it
         return
     session.threads_taken.append(name)
-    if ending:
+    if "ledger" in ending:
         session.ledger.add(LedgerEntry(**ending["ledger"]))
     if entry := session.journal.get(id):
         kept: Entry = {key: part for key, part in entry.items() if key != "thread"}

@@ -241,7 +241,7 @@ class Scope:
         if (task := asyncio.current_task()) and task.cancelling():
             await asyncio.sleep(0)  # lets in a cancellation that a replay has put off
         has_no_effect = call.kind == "once" or (call.kind == "ask" and entry)
-        is_early = self.awaits_calls or self._to_replay  # it must not overtake those that replay
+        is_early = self.awaits_calls or self._to_replay or conductor.held  # it overtakes none
         if is_early and not has_no_effect and not self.session.rehearsal:
             await conductor.wait(conductor.held, call)
         return None

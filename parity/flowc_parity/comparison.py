@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from flowc_parity.findings import Finding, Kind
 from flowc_parity.trace import Fact, Phase, Trace
-from flowc_parity.values import masked, pretty, readable, short_diff
+from flowc_parity.values import masked, pretty, short_diff
 
 
 def first_difference(left: Trace, right: Trace) -> Fact | None:
@@ -33,14 +31,13 @@ def describe(
     fact: Fact, left: Trace, right: Trace, kind: Kind, who: str, names: tuple[str, str], advice: str
 ) -> Finding:
     """`who` is the subject of "differ in", and `names` head the diff."""
-    diff = "The values are secret."
-    for show in (readable, masked):  # the second has the types, if only those differ
+    old, new = (_text(trace.readable(fact)) for trace in (left, right))
+    if old == new and not (left.conceals(fact) or right.conceals(fact)):  # do the types differ?
         old, new = (
-            _text(trace.seen(fact), partial(show, secrets=trace.secrets)) for trace in (left, right)
+            _text([masked(json.loads(value), trace.secrets) for value in trace.seen(fact)])
+            for trace in (left, right)
         )
-        if old != new:
-            diff = short_diff(names, old, new)
-            break
+    diff = "The values are secret." if old == new else short_diff(names, old, new)
     return Finding(
         kind,
         f"{who} differ in {fact.subject}.",
@@ -53,5 +50,5 @@ def describe(
     )
 
 
-def _text(values: list[str], show: Callable[[Any], Any]) -> str:
-    return "\n".join(pretty(show(json.loads(value))) for value in values) or "(nothing)"
+def _text(values: list[Any]) -> str:
+    return "\n".join(map(pretty, values)) or "(nothing)"

@@ -10,6 +10,8 @@ from typing import Any
 from flowc.errors import did_you_mean
 from flowc.kernel.result import FlowResult
 from flowc.state.codec import Json, plain
+from flowc.state.secrets import MASK
+from flowc.state.shown import shown, shown_fields
 from flowc_parity.findings import Finding
 from flowc_parity.scenario import Ending, Expect
 from flowc_parity.trace import Phase, Trace
@@ -30,10 +32,13 @@ def unmet(expect: Expect, turn: int, trace: Trace) -> Iterator[Finding]:
         yield finding(wrong, step=step, node=node or None)
         return
     state, nodes = dict(result.state), trace.coverage.graph.nodes
+    public = shown_fields(trace.graph.schema, state, state)
     for field in expect.state | expect.contains:
         if field not in state:
             yield finding(f"The state has no field {field!r}. {did_you_mean(field, state)}")
         elif diff := _wrong_value(expect, field, state[field], trace):
+            if (form := shown(public.get(field, MASK))) != plain(state[field]):
+                diff = f"Its model shows it only as:\n{clipped(_text(form, trace), 600)}"
             merges = (f for f in reversed(trace.facts) if f.phase == Phase.MERGE)
             last = next((f for f in merges if (f.turn, f.field) == (turn, field)), None)
             where = {"step": last.step, "node": last.path or None} if last else {}

@@ -12,16 +12,19 @@ from flowc.errors import FlowError
 from flowc.events import Event
 from flowc.ir.graph import END
 from flowc.kernel.result import FlowResult
+from flowc.state.codec import Json, plain
 from flowc.state.merge import Reset
-from flowc.state.secrets import Secrets
+from flowc.state.secrets import MASK, Secrets
+from flowc.state.shown import shown, shown_fields
 from flowc.terminal import counted
 from flowc_parity.coverage import Coverage
 from flowc_parity.findings import Finding, Kind
 from flowc_parity.scenario import Scenario
-from flowc_parity.values import exact, is_ignored, stem, without
+from flowc_parity.values import exact, is_ignored, readable, stem, without
 
 #: Under `ignore`, this leaves the text of errors out of the comparison.
 ERROR_MESSAGES = "error.message"
+_WHOLE: Any = object()
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
@@ -70,6 +73,8 @@ class Trace:
         self.events = 0
         #: Each value is exact JSON, as text.
         self.facts: dict[Fact, list[str]] = defaultdict(list)
+        #: By fact and text: the value itself, and what stands for it if its state hides it.
+        self._values: dict[tuple[Fact, str], tuple[Any, Any]] = {}
         #: How each turn ended.
         self.results: list[FlowResult[Any]] = []
         #: Calls that could not be answered, and mistakes in the scenario.
@@ -103,19 +108,46 @@ class Trace:
     def seen(self, fact: Fact) -> list[str]:
         return sorted(self.facts.get(fact, ()))
 
+    def readable(self, fact: Fact) -> list[Json]:
+        """What was seen, for people."""
+        public = ((text, self._public(fact, text)) for text in self.seen(fact))
+        return [
+            readable(json.loads(text), self.secrets) if form is _WHOLE else form
+            for text, form in public
+        ]
+
+    def conceals(self, fact: Fact) -> bool:
+        """Whether a model excludes or serializes any part of what was seen."""
+        return any(self._public(fact, text) is not _WHOLE for text in self.seen(fact))
+
+    def _public(self, fact: Fact, text: str) -> Any:
+        value, public = self._values[fact, text]
+        form = shown(value if public is _WHOLE else public)
+        if form == plain(value):
+            return _WHOLE
+        return without(self.secrets.redact_within(form), self.ignore, (fact.field,))
+
     def hides(self, id: str) -> bool:
         opaque = self.opaque
         return bool(opaque) and any(id[:n] in opaque for n, sign in enumerate(id) if sign in ":/")
 
     def note(
-        self, phase: Phase, subject: str, value: Any, path: str = "", field: str = "", id: str = ""
+        self,
+        phase: Phase,
+        subject: str,
+        value: Any,
+        path: str = "",
+        field: str = "",
+        id: str = "",
+        public: Any = _WHOLE,
     ) -> None:
         if field and is_ignored([field], self.ignore):
             return
         data = without(exact(value, self.graph.schema.codec), self.ignore, (field,))
         node = path.partition("/")[0].partition("[")[0].partition(",")[0]
         fact = Fact(self.turn, self.step, self._leg, phase, node, path, subject, field, stem(id))
-        self.facts[fact].append(_canonical(data))
+        self.facts[fact].append(text := _canonical(data))
+        self._values[fact, text] = value, public
 
     def __call__(self, event: Event) -> None:
         self.events += 1
@@ -126,8 +158,8 @@ class Trace:
         if self.hides(id):
             return
 
-        def note(subject: str, value: Any, field: str = "") -> None:
-            self.note(Phase.NODES, subject, value, event.path, field, id)
+        def note(subject: str, value: Any, field: str = "", public: Any = _WHOLE) -> None:
+            self.note(Phase.NODES, subject, value, event.path, field, id, public)
 
         match event.type:
             case "node.started":
@@ -139,18 +171,20 @@ class Trace:
             case "node.failed":
                 note("the node's error", self._error(data, event.error))
             case "node.finished":
+                public = _by_field((event.public_data or data)["writes"])
                 for field, values in _by_field(data["writes"]).items():
-                    written = _unwrapped(values)
+                    written = [_unwrapped(values), _unwrapped(public.get(field, MASK))]
                     if event.path == event.node:
                         self._writers[field].add(event.path)
                         if self.graph.merges[field].kind in ("append", "keyed", "sum"):
-                            written = _unwrapped(written)  # the kernel has made a list of it
-                    note("what the node writes", written, field)
+                            written = [*map(_unwrapped, written)]  # the kernel has made lists
+                    note("what the node writes", written[0], field, written[1])
                 note("where the node leads", ["END" if to == END else to for to in data["to"]])
             case "step.merged" if not event.path:
                 for field, change in data["changes"].items():
                     writers = ", ".join(sorted(self._writers[field]))
-                    self.note(Phase.MERGE, "how the writes merge", change, writers, field)
+                    form = (event.public_data or data)["changes"].get(field, MASK)
+                    self.note(Phase.MERGE, "how the writes merge", change, writers, field, "", form)
                 self.note(Phase.NEXT, "the nodes that are pending", data["next"])
                 self._writers.clear()
                 self.step, self._leg = self.step + 1, 0
@@ -175,8 +209,10 @@ class Trace:
             self.note(phase, "why the run is denied", result.reason)
         visits = ", ".join(f"{node}: {count}" for node, count in sorted(result.visits.items()))
         self.note(phase, "the visits", visits)
-        for field, value in result.state:
-            self.note(phase, "the state", value, field=field)
+        state = dict(result.state)
+        public = shown_fields(self.graph.schema, state, state)
+        for field, value in state.items():
+            self.note(phase, "the state", value, field=field, public=public.get(field, MASK))
         self._leg += 1
 
     def _error(self, kind: object, message: object) -> str:

@@ -286,3 +286,22 @@ async def test_a_session_that_has_lost_an_event_is_refused(ran):
     del chat.service.sessions["app"]["u"]["s"].events[2]
     with pytest.raises(StoreError, match="damaged"):
         await chat.answer({A: YES})
+
+
+async def test_a_client_that_leaves_as_a_tool_returns_loses_no_result(ran, service):
+    returned = asyncio.Event()
+
+    async def pay():
+        ran.update(["pay"])
+        returned.set()
+
+    async def paying(state, ctx):
+        await ctx.call(pay)
+        return {"notes": "paid"}
+
+    chat = Chat(agent(staged({"paying": paying})), service)
+    turn = asyncio.create_task(chat.send({}))
+    await returned.wait()
+    turn.cancel()
+    await asyncio.wait([turn])
+    assert ((await chat.recover())["notes"], ran) == (["paid"], {"pay": 1})

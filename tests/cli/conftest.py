@@ -114,6 +114,7 @@ class Project:
 @pytest.fixture
 def flowc(tmp_path, monkeypatch):
     monkeypatch.delenv("FLOWC_STORE", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))  # for `support`
     project = Project(tmp_path / "my project")
     project.folder.mkdir()
     shutil.copy(Path(__file__).with_name("flows.py"), project.folder)

@@ -113,3 +113,32 @@ voice = SubFlow(speaker, input=lambda n: {"n": n}, output=lambda s: {})
 choir = chain("choir", sing=Map(lambda s: [1, 2], voice))
 chat = chain("chat", remember=["log"], reply=lambda s: {"log": "hi"})
 needy = chain("needy", use=lambda s, ctx: {"log": ctx.deps})
+
+
+def fetch():
+    """Its first result cannot be stored."""
+    is_first = not Path("fetched").exists()
+    Path("fetched").touch()
+    return object() if is_first else 5
+
+
+async def fetching(state, ctx):
+    return {"n": await ctx.call(fetch)}
+
+
+unusable = chain("unusable", fetching=fetching)
+
+
+def slow_payment() -> int:
+    with open("payments", "a") as payments:
+        print("paid", file=payments)
+    while not Path("go").exists():
+        time.sleep(0.01)
+    return 7
+
+
+async def paying_slowly(state, ctx):
+    return {"n": await ctx.call(slow_payment)}
+
+
+late = chain("late", pay=paying_slowly, options={"pay": {"timeout": 1}})

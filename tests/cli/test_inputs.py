@@ -1,4 +1,5 @@
 import pytest
+from support import money
 
 from flowc import InputError, parsing
 from flowc.cli.inputs import read_input
@@ -42,3 +43,16 @@ def test_a_missing_file_and_an_oversized_one(tmp_path, monkeypatch):
     (file := tmp_path / "in.json").write_bytes(b" " * 2**21)
     with pytest.raises(InputError, match="over 1 MiB"):
         read_input(str(file))
+
+
+def test_json_keeps_a_decimals_digits_and_suits_a_strict_model(flowc):
+    flow, payment = "support.money:flow", f'{{"payment": {money.PAYMENT}}}'
+    result = flowc("run", flow, "--input", payment, "--json", code=3).json
+    for option, value, code in [
+        ("--edit", payment, 3),
+        ("--edit", payment, 3),
+        ("--answer", money.PAYMENT, 0),
+    ]:
+        reply = f"{result['pending'][0]['id']}={value}"
+        result = flowc("resume", flow, result["run_id"], option, reply, "--json", code=code).json
+    assert result["state"]["seen"] == [money.SEEN] * 4

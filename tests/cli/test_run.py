@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import signal
 import stat
@@ -6,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from support import accounts
 from support.postgres import PASSWORD, postgres_url  # noqa: F401
 
 GATE = "gated:send:1:gate"
@@ -244,3 +246,30 @@ def test_a_local_run_imports_nothing_heavy(flowc):
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=flowc.folder, text=True)
     assert "flowc.runners.local" in loaded.split()
     assert not {"rich", "jinja2", "langgraph", "google.adk", "psycopg"} & set(loaded.split())
+
+
+def test_only_rerun_repeats_a_call_whose_result_is_unusable(flowc):
+    run_id = flowc("run", "flows.py:unusable", "--json", code=1).json["run_id"]
+    again = flowc("resume", "flows.py:unusable", run_id, code=1)
+    call = re.search(r"--rerun ([\w:-]+)", again.err)[1]
+    assert flowc("resume", "flows.py:unusable", run_id, "--rerun", call).json["n"] == 5
+
+
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_no_output_shows_what_a_model_hides(flowc, options):
+    ran = flowc("run", "support.accounts:flow", *options, code=3)
+    accounts.check_hidden(ran.out + ran.err)
+
+
+@pytest.mark.parametrize("gives_up", [False, True])
+def test_the_command_stays_for_a_tool_that_has_outlived_its_timeout(flowc, gives_up):
+    process = flowc.start("run", "flows.py:late", "--run-id", "r")
+    assert any(line.startswith("Waiting up to 30 s for late:pay:1:") for line in process.stderr)
+    if gives_up:
+        process.send_signal(signal.SIGINT)
+        process.wait()
+    flowc.write("go", "")
+    assert process.wait() == 1
+    resumed = flowc("resume", "flows.py:late", "r", code=int(gives_up))
+    assert "still running" in resumed.err if gives_up else resumed.json["n"] == 7
+    assert flowc.read("payments") == "paid\n"

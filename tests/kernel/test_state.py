@@ -1,5 +1,6 @@
 import html
 import traceback
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import pytest
@@ -26,6 +27,7 @@ from flowc import (
     ItemError,
     Map,
     Merge,
+    ReadOnlyError,
     Reset,
     SubFlow,
 )
@@ -388,3 +390,27 @@ async def test_a_bare_sub_flow_passes_its_changes_back_without_doubling_them():
     assert state == State(n=2, log=[1, 2, 3], total=6, most=2, items=items, anything=3)
     emptied = SubFlow(chain(State, writes(log=Reset([]))))
     assert (await state_after(chain(State, emptied), {"log": [1]})).log == []
+
+
+async def test_no_class_of_the_users_is_changed():
+    @dataclass
+    class Point:
+        x: int
+
+    class Pin(BaseModel):
+        x: int
+
+    class Drawing(BaseModel):
+        point: Point
+        pin: Pin
+
+    def move(state):
+        for part in (state.point, state.pin):
+            with pytest.raises(ReadOnlyError):
+                part.x = 2
+        assert isinstance(state.point, Point) and state.point == Point(1)
+
+    before = [dict(vars(cls)) for cls in (Point, Pin, Drawing)]
+    result = await FlowRunner(chain(Drawing, move)).run({"point": Point(1), "pin": Pin(x=1)})
+    assert [dict(vars(cls)) for cls in (Point, Pin, Drawing)] == before
+    assert type(result.state.point) is Point

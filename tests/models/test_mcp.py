@@ -162,3 +162,17 @@ async def test_over_http_with_headers_a_prefix_and_a_choice_of_tools(url):
 async def test_a_misspelt_confirm_lets_nothing_run(url):
     with pytest.raises(UsageError, match="Did you mean 'refund'"):
         await call(MCPServer(url, confirm=["refunds"]), "refund", order="A")
+
+
+def test_a_forked_child_starts_a_server_of_its_own():
+    code = (
+        "import asyncio, os, flowc\n"
+        f"server = flowc.MCPServer({COMMAND!r})\n"
+        "about = lambda: asyncio.run(flowc.Executor().run_spec(server.tool('about')))['pid']\n"
+        "first = about()\n"
+        "if os.fork():\n"
+        "    os.wait()\n"
+        "print(about() == first)"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ended.stdout.split() == ["False", "True"], ended.stderr

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from support import money
 
 from flowc import UsageError
 from flowc_parity import check, load_scenarios
@@ -257,3 +258,20 @@ async def test_the_modules_deps_are_made_for_each_target(project):
     )
     project.write("a.scenarios.yaml", GOOD)
     assert await findings("a.scenarios.yaml") == []
+
+
+def test_a_scenarios_numbers_keep_their_digits(project):
+    gate, tool, question = money.replies(money.PAYMENT)
+    project.write(
+        "a.scenarios.yaml",
+        f"""
+        flow: support.money:flow
+        live: [pay]
+        scenarios:
+          - name: books
+            input: {{payment: {money.PAYMENT}}}
+            answers: {{"books:take:1:gate": {gate}, pay: {tool}, take: {question}}}
+            expect: {{state: {{seen: {[money.SEEN] * 4}}}}}
+    """,
+    )
+    assert (ran := project.parity("a.scenarios.yaml")).code == 0, ran

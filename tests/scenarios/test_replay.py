@@ -381,3 +381,20 @@ async def test_a_decimal_may_be_expected_as_a_number(value, expected, holds):
     flow = lone(lambda state: {"value": value})
     reference = await Check(Scenario(flow=flow, expect={"state": {"value": expected}})).reference()
     assert [finding.kind for finding in reference.findings] == ([] if holds else ["expectation"])
+
+
+async def test_equal_calls_of_parallel_branches_replay_to_their_own(file):
+    numbers = iter(range(10))
+
+    @tool
+    async def ticket() -> int:
+        return next(numbers)
+
+    async def work(state, ctx):
+        async def branch(delay):
+            await asyncio.sleep(delay if not file.exists() else 0.05 - delay)
+            return [await ctx.once("ref", lambda: next(numbers)), await ctx.call(ticket)]
+
+        return {"value": await asyncio.gather(branch(0.05), branch(0))}
+
+    await records_and_replays(file, flow=lone(work), expect={"state": {"value": [[2, 3], [0, 1]]}})

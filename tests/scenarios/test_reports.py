@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import parse
 
 import pytest
+from support import accounts
 
 MARKUP = "<img src=x onerror=alert(1)></td></table>]]>&amp; <script>alert(2)</script>"
 REPORTS = ("--html", "r.html", "--junit", "r.xml", "--json-report", "r.json", "--fail-under", "90")
@@ -62,3 +63,19 @@ async def test_the_page_in_a_browser(page):
     assert len({box["x"] for box in boxes}) == 3
     assert len({box["y"] for box in boxes}) == 1
     assert [await cell.locator(".differs").count() for cell in await cells.all()] == [0, 0, 2]
+
+
+def test_no_report_shows_what_a_model_hides(project):
+    project.write(
+        "a.scenarios.yaml",
+        """
+        flow: support.accounts:flow
+        live: ["*"]
+        scenarios:
+          - {name: pays, answers: {charge: approve}, expect: {state: {password: "", cards: []}}}
+    """,
+    )
+    ran = project.parity("a.scenarios.yaml", *REPORTS)
+    assert ran.code == 1
+    for text in (ran.out, *(Path(name).read_text("utf-8") for name in ("r.html", "r.json"))):
+        accounts.check_hidden(text)

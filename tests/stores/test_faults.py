@@ -3,7 +3,7 @@
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psycopg
 import pytest
@@ -173,3 +173,21 @@ def test_a_password_is_never_shown(postgres_url):  # noqa: F811
         with pytest.raises((StoreError, UsageError)) as raised:
             open_store(url).runs()
         assert "hunter2" not in str(raised.value) and raised.value.__cause__ is None
+
+
+async def test_a_node_never_sees_a_result_that_the_store_refused(path, monkeypatch):
+    monkeypatch.setattr(sqlite, "BUSY_TIMEOUT", 0.05)
+    seen = []
+
+    async def lock_the_store() -> int:
+        other.execute("BEGIN IMMEDIATE")
+        return 7
+
+    async def write(state, ctx):
+        with suppress(Exception):
+            seen.append(await ctx.call(lock_the_store))
+        seen.append("went on")
+
+    with closing(sqlite3.connect(path)) as other, pytest.raises(StoreError, match="lock"):
+        await FlowRunner(make_flow(write), store=path).run()
+    assert seen == []

@@ -18,7 +18,7 @@ from flowc_parity.checking import Verdict
 from flowc_parity.coverage import Part, percentage
 from flowc_parity.reports.report import Report
 from flowc_parity.trace import Fact, Phase, Trace
-from flowc_parity.values import clipped, readable
+from flowc_parity.values import clipped
 
 #: The most that is shown: supersteps of a scenario, lines of a superstep, characters of a value.
 _STEPS, _LINES, _WIDTH = 60, 60, 400
@@ -107,8 +107,7 @@ def _is_routine(fact: Fact, trace: Trace) -> bool:
 
 def _line(fact: Fact, trace: Trace, reference: Trace) -> tuple[str, str, bool]:
     values = trace.seen(fact)
-    shown = (readable(json.loads(value), trace.secrets) for value in values)
-    text = ", ".join(json.dumps(value, ensure_ascii=False) for value in shown)
+    text = ", ".join(json.dumps(value, ensure_ascii=False) for value in trace.readable(fact))
     label = f"{fact.path}: {fact.subject}" if fact.path else fact.subject
     label += f" ({fact.field})" if fact.field else ""
     return label, clipped(text or "(nothing)", _WIDTH), values != reference.seen(fact)
