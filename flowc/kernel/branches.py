@@ -62,7 +62,7 @@ class Branches:
         #: The live branches that are in the node's own code.
         self.free = {self.root}
         self.calling = self._ticks = 0
-        self._changed = changed
+        self.changed = changed
         self._starting: Branch | None = None
 
     def tick(self) -> int:
@@ -91,20 +91,20 @@ class Branches:
         self.calling += (state == "calling") - (branch.state == "calling")
         branch.state = state
         (self.free.add if state == "free" else self.free.discard)(branch)
-        self._changed()
+        self.changed()
 
     def _bind(self, branch: Branch, task: Task) -> None:
         if branch.task is None:
             branch.task, self.live[task] = task, branch
             self.free.add(branch)
             task.add_done_callback(self._ended)
-            self._changed()
+            self.changed()
 
     def _ended(self, task: Task) -> None:
         branch = self.live.pop(task)
         branch.task = None
         self.free.discard(branch)
-        self._changed()
+        self.changed()
 
 
 def owns(path: str, others: Iterable[str]) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import asyncio
 import heapq
+import weakref
 from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -34,9 +35,10 @@ _POLL = 0.02
 
 class Conductor:
     def __init__(self, scope: Scope, root: asyncio.Task[Any] | None) -> None:
-        self._scope = scope
+        # Not a cycle, so that a finished scope is freed at once: a Map has one for each item.
+        self._scope: Scope = weakref.proxy(scope)
         self.branches = Branches(root, self._note_change)
-        self.idleness = Idleness(self.branches, scope)
+        self.idleness = Idleness(self.branches, id(scope))
         #: Calls that wait: for their entry to be chosen, to be allowed to run, for a reply, and
         #: to be cancelled by the node as they were before.
         self.unmatched: Line = {}
@@ -113,6 +115,7 @@ class Conductor:
 
     def close(self) -> None:
         self._is_closed = True
+        self.branches.changed = _ignore
         if self._task:
             self._task.cancel()
 
@@ -221,6 +224,10 @@ class Conductor:
         for call, key in pairs:
             self._scope.assign(call, key)
         return _release(self.unmatched, [call for call, _ in pairs])
+
+
+def _ignore() -> None:
+    pass
 
 
 def _cancel_if_still_due(task: asyncio.Task[Any], count: int) -> None:

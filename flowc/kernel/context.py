@@ -265,6 +265,7 @@ class Context:
 def _in_short(value: Any) -> str:
     """A long value ends in a digest, so that two which begin alike still read differently."""
     is_simple = value is None or type(value) is bool or (type(value) is str and value.isascii())
+    is_simple = is_simple or (type(value) is int and abs(value) < 10**_SUMMARY_WIDTH)
     text = repr(value) if is_simple else json.dumps(shown(value), ensure_ascii=False)
     return (
         text if len(text) <= _SUMMARY_WIDTH else f"{text[:_SUMMARY_WIDTH]}... ({digest(text, 3)})"

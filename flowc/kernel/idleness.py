@@ -49,8 +49,8 @@ _LOCKING = ("asyncio.locks", "asyncio.queues")
 
 
 class Idleness:
-    def __init__(self, branches: Branches, scope: object) -> None:
-        self._branches, self._scope = branches, scope
+    def __init__(self, branches: Branches, scope_id: int) -> None:
+        self._branches, self._scope_id = branches, scope_id
         self._can_call: dict[Branch, bool] = {}
         self._waits: dict[Branch, dict[Any, Any]] = {}
         self._looping: set[Branch] = set()
@@ -88,7 +88,7 @@ class Idleness:
         if branch not in self._can_call:
             held = (v for frame in suspension(branch.task).frames for v in frame.f_locals.values())
             self._can_call[branch] = any(
-                found is self._scope for value in held for found in reachable(value, 7, 300)
+                id(found) == self._scope_id for value in held for found in reachable(value, 7, 300)
             )
         return self._can_call[branch]
 

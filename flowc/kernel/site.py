@@ -29,7 +29,7 @@ class RunSite(Site):
         super().__init__(session.ledger, session.listeners, session.clock, session.secrets)
         #: The call itself, and the one whose entry holds a result until the node is given it.
         self._call, self._holder = call, ctx.scope.unseen_result(call)
-        call.holder = self._holder
+        call.holder = None if self._holder is call else self._holder
 
     def notify(self, type: EventType, call: ToolCall, **details: Any) -> None:
         super().notify(type, call, node=self._ctx.node, path=self._ctx.path, **details)
