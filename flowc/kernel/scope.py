@@ -357,7 +357,7 @@ class Scope:
         if any(map(_is_unstarted, self._unstarted.values())) and (
             failure is None or "coroutine" in str(failure).lower()
         ):
-            _never_awaited(failure)
+            _never_awaited(self._unstarted.values(), failure)
         return failure
 
     async def _close(self, *, keeping_idle_tasks: bool) -> None:
@@ -378,7 +378,11 @@ def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:
     return inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
 
 
-def _never_awaited(failure: BaseException | None) -> NoReturn:
+def _never_awaited(
+    calls: Iterable[Coroutine[Any, Any, Any]], failure: BaseException | None
+) -> NoReturn:
+    for call in calls:
+        call.close()  # or Python would warn of it as well
     raise TypeError(
         "A ctx.call, ctx.ask or ctx.once never ran. Put `await` before it."
     ) from failure

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import math
+import os
 import time
 from collections.abc import Awaitable, Callable
-from functools import cache
 from typing import TypeVar
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
-from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowc.errors import UsageError
-from flowc.forks import in_forked_child
 
 T = TypeVar("T")
 #: How long to wait for the server, and for outside workers to start, in seconds.
@@ -34,17 +32,8 @@ _PASSING = {
 }
 
 
-_forked: list[bool] = []
-
-
-@cache
-def _own_runtime() -> Runtime:
-    """The SDK's default one does not survive a fork."""
-    return Runtime(telemetry=TelemetryConfig())
-
-
-in_forked_child(_own_runtime.cache_clear)
-in_forked_child(lambda: _forked.append(True))
+#: The first process to have connected: this one, or one that it was forked from.
+_first_connected: list[int] = []
 
 
 class TemporalUnavailable(UsageError):
@@ -53,6 +42,14 @@ class TemporalUnavailable(UsageError):
 
 async def connect() -> Client:
     """A client, from the `TEMPORAL_*` variables and the `temporal.toml` profile."""
+    _first_connected[:] = _first_connected or [os.getpid()]
+    if _first_connected != [
+        os.getpid()
+    ]:  # the SDK's native threads would crash it, sooner or later
+        raise TemporalUnavailable(
+            "This process was forked from one that had used Temporal, whose SDK does not survive "
+            "that. Fork before the first run, or use multiprocessing's 'spawn' method."
+        )
     try:
         config = ClientConfig.load_client_connect_config()
     except (RuntimeError, OSError) as error:
@@ -60,7 +57,7 @@ async def connect() -> Client:
     address = config.setdefault("target_host", "localhost:7233")
     try:
         async with asyncio.timeout(_CONNECT_TIMEOUT):
-            client = await Client.connect(**config, runtime=_own_runtime() if _forked else None)
+            client = await Client.connect(**config)
             request = DescribeNamespaceRequest(namespace=client.namespace)
             await client.workflow_service.describe_namespace(request)
     except RPCError as error:

@@ -16,7 +16,6 @@ from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from flowc.errors import StoreError
-from flowc.forks import in_forked_child
 from flowc_temporal.activities import FlowActivities
 from flowc_temporal.attempt import BEAT
 from flowc_temporal.connection import cause_of, connect
@@ -103,6 +102,3 @@ def _workers_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="flowc-temporal", daemon=True).start()
     return loop
-
-
-in_forked_child(_workers_loop.cache_clear)

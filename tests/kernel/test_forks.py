@@ -7,6 +7,8 @@ import sys
 import pytest
 from support.postgres import postgres_url  # noqa: F401
 
+from flowc.stores import open_store
+
 # The parent has used the runner before each fork, and goes on using it afterwards.
 PROGRAM = """
 import multiprocessing, sys
@@ -40,15 +42,18 @@ print(*(child.exitcode for child in children))
 """
 
 
-def forking(target, store):
-    command = [sys.executable, "-W", "ignore", "-c", PROGRAM, target, str(store)]
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+
+
+def forking(target, store, program=PROGRAM):
+    """The children's exit codes, and all errors."""
+    command = [sys.executable, "-W", "ignore", "-c", program, target, str(store)]
     ended = subprocess.run(command, capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout.split()) == (0, ["0", "0"]), ended.stderr
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout.split(), ended.stderr
 
 
 def stored_runs(store):
-    from flowc.stores import open_store
-
     opened = open_store(store)
     try:
         return [opened.info(f"r{n}").status for n in range(5)]
@@ -56,12 +61,15 @@ def stored_runs(store):
         opened.close()
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
-@pytest.mark.parametrize("target", ["local", "langgraph", "adk", "temporal"])
+@pytest.mark.parametrize("target", ["local", "langgraph", "adk"])
 def test_parent_and_children_all_store_their_runs(target, kind, tmp_path, request):
-    if target == "temporal":
-        request.getfixturevalue("temporal")
     store = request.getfixturevalue("postgres_url") if kind == "postgres" else tmp_path / "runs.db"
-    forking(target, store)
+    assert forking(target, store) == (["0", "0"], "")
     assert stored_runs(store) == ["done"] * 5
+
+
+def test_temporal_works_only_in_a_child_whose_parent_had_not_used_it(temporal, tmp_path):
+    assert forking("temporal", tmp_path / "1", PROGRAM.replace("run(0)", "")) == (["0", "0"], "")
+    codes, errors = forking("temporal", tmp_path / "2")
+    assert (codes, errors.count("Fork before the first run")) == (["1", "1"], 2)

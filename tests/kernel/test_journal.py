@@ -217,7 +217,6 @@ async def test_a_map_whose_items_vary_does_not_mix_results_up():
     assert (await failed(answer(runner, await runner.run(), Answer("a")))).kind == "replay"
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 async def test_a_missing_await_fails_the_node(send):
     async def body(ctx):
         ctx.call(send, text="lost")
