@@ -11,13 +11,14 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
-from flowc.errors import FlowDefinitionError
+from flowc.errors import FlowDefinitionError, ReplayError
 from flowc.ir.graph import Action, FlowGraph, FlowLike, Mistake
 from flowc.ir.mistakes import signature_mistake
+from flowc.ir.shape import shape_of
 from flowc.kernel.context import Context
 from flowc.kernel.frame import Frame
 from flowc.kernel.refit import refitted_state
-from flowc.state.codec import thaw
+from flowc.state.codec import digest, thaw
 from flowc.state.schema import Schema, Valid, Values
 from flowc.state.state import State
 from flowc.tools.functions import arity, resolved
@@ -103,6 +104,12 @@ class SubFlow(Action):
         # The first state is journaled, as `input` and the model's defaults may vary.
         id = ctx.scope.claim("input")
         if stored := session.journal.get(id):
+            # The run's own shape has only the sub-flows that its nodes name, and not those called.
+            if stored.get("shape", self._shape) != self._shape and not session.is_forced:
+                raise ReplayError(
+                    f"The sub-flow {self.graph.name!r} has changed since it was called. Undo the "
+                    "change and resume, or resume with force=True (--force)."
+                )
             state = State(schema, dict(schema.codec.freeze(session.codec.decode(stored["value"]))))
         else:
             state = session.clock.first_state(ctx.id, schema, await resolved(make_input()), valid)
@@ -110,12 +117,18 @@ class SubFlow(Action):
         if stored and (session.is_forced or state.values.keys() != schema.fields.keys()):
             state, stored = refitted_state(schema, state.values), {}
         if not stored:
-            session.journal.put(id, {"value": session.codec.encode(state.values)})
+            session.journal.put(
+                id, {"value": session.codec.encode(state.values), "shape": self._shape}
+            )
         frame = Frame(session, self.graph, state, None, f"{ctx.id}/", f"{ctx.path}/", ctx.retrying)
         async with ctx.slot.lent() if ctx.slot else nullcontext():
             await frame.drive()
         final = schema.instance(thaw(state.values), frozen=False)
         return await resolved(self.output(final)) if self.output else final
+
+    @cached_property
+    def _shape(self) -> str:
+        return digest(shape_of(self.graph), 4)
 
     @cached_property
     def _item_arity(self) -> int | None:

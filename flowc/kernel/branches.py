@@ -9,8 +9,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from flowc.kernel.surroundings import CompletionOrder
 from flowc.kernel.tasks import Task
 
 #: In the path of a task that was not started through the event loop, and so has no known place.
@@ -32,6 +33,8 @@ class Branch:
     #: Whether it is in a call that is under way, in one that waits, or in the node's own code.
     state: Literal["calling", "waiting", "free"] = "free"
     has_called: bool = False
+    #: Whether it has replayed a value by its place alone, though its variables have changed.
+    may_have_swapped: bool = False
     _started: dict[str, int] = field(default_factory=dict)
     _ranks: int = 0
 
@@ -39,11 +42,18 @@ class Branch:
         self._ranks += 1
         return (*self.rank, self._ranks)
 
-    def child(self, name: str, born: int) -> Branch:
+    def child(self, name: str, born: int, index: int | None = None) -> Branch:
+        """`index` places it among tasks that are started together, in no order."""
+        name = name if index is None else f"{name}#{index}."
         # Counted by name, so that tasks which a library starts in between change nothing.
         number = self._started[name] = self._started.get(name, -1) + 1
         path = f"{self.path}/{name}{'' if name == UNPLACED else number}"
-        return Branch(self, path, self.next_rank(), born, self.last_call)
+        rank = self.next_rank() if index is None else (*self.rank, self._ranks, index)
+        return Branch(self, path, rank, born, self.last_call)
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self._started)
 
     def lineage(self, moment: int) -> Iterator[tuple[Branch, int]]:
         """This branch at `moment`, then each ancestor at the moment that the line left it."""
@@ -61,6 +71,10 @@ class Branches:
         self.live: dict[Task | None, Branch] = {root: self.root}
         #: The live branches that are in the node's own code.
         self.free = {self.root}
+        self.by_path = {"": self.root}
+        #: Tasks that have ended after a call. They are kept until their errors are masked.
+        self._ended_tasks: list[Task] = []
+        self._completion_order = CompletionOrder()
         self.calling = self._ticks = 0
         self.changed = changed
         self._starting: Branch | None = None
@@ -75,12 +89,19 @@ class Branches:
             return branch
         # An eager task takes its first step before `spawn` has it.
         branch = self._starting or self.root.child(UNPLACED, self.tick())
+        self.by_path[branch.path] = branch
         if task:
             self._bind(branch, task)
         return branch
 
-    def spawn(self, name: str, create: Callable[[], Task]) -> Task:
-        outer, self._starting = self._starting, self.current().child(name, self.tick())
+    def spawn(self, coroutine: Any, create: Callable[[], Task]) -> Task:
+        name, index = (
+            getattr(coroutine, "__name__", "task"),
+            self._completion_order.place(coroutine),
+        )
+        if isinstance(index, str):
+            name, index = f"{name}~{index}.", int(index, 16)
+        outer, self._starting = self._starting, self.current().child(name, self.tick(), index)
         try:
             self._bind(self._starting, task := create())
         finally:
@@ -96,6 +117,7 @@ class Branches:
     def _bind(self, branch: Branch, task: Task) -> None:
         if branch.task is None:
             branch.task, self.live[task] = task, branch
+            self.by_path[branch.path] = branch
             self.free.add(branch)
             task.add_done_callback(self._ended)
             self.changed()
@@ -103,6 +125,7 @@ class Branches:
     def _ended(self, task: Task) -> None:
         branch = self.live.pop(task)
         branch.task = None
+        self._ended_tasks += [task] if branch.has_called else []
         self.free.discard(branch)
         self.changed()
 

@@ -29,13 +29,17 @@ class Call:
     branch: Branch = None  # type: ignore[assignment]
     #: Its branch's path, the stem of that branch's last call, and how many had both before.
     place: tuple[str, str, int] = ("", "", 0)
+    #: Digests of its caller's variables, in a branch, if its own arguments do not identify it.
+    about: str = ""
+    #: `Entries.order` when it was made.
+    since: int = 0
     #: When it was made, and when it ended, by `Branches.tick`.
     made: int = 0
     ended: int = 0
     #: How it ended, if not with a value that the node could use. It may have been cancelled.
     error: BaseException | None = None
     replayed: bool = False
-    #: An earlier, equal call whose result it may take over: see `Scope.unseen_result`.
+    #: An earlier, equal call whose result it may take over: see `SecondTries`.
     holder: Call | None = None
     #: Whether it was made while its branch was being cancelled, as in a `finally`.
     cleans_up: bool = False

@@ -1,6 +1,7 @@
 """Decides when the calls of one scope go on, where that depends on its other branches.
 
-- Finished calls replay in the order in which they first finished, so races end as they did.
+- Finished calls replay in the order in which they first finished, and not before the calls and
+  timers that came in between, so races end as they did.
 - A new call is held until the node has repeated all its finished ones. If it cannot, it fails.
 - A call that needs a reply is parked until no branch can get further. Then the node pauses. Any
   sooner, a TaskGroup would cancel the other calls, or a `gather` pass the pause on as a value.
@@ -10,33 +11,47 @@ from __future__ import annotations
 
 import asyncio
 import heapq
+import math
 import weakref
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 from flowc.errors import ReplayError
-from flowc.kernel.branches import Branches
+from flowc.kernel.branches import Branch, Branches
 from flowc.kernel.calls import Call
+from flowc.kernel.entries import Entries
 from flowc.kernel.idleness import Idleness
+from flowc.kernel.journal import Entry
 from flowc.requests import Paused
 from flowc.tools.functions import wake_up
 from flowc.tools.retry import timeouts_held
-
-if TYPE_CHECKING:
-    from flowc.kernel.scope import Scope
 
 Line = dict[Any, asyncio.Future[None]]
 #: Turns of the event loop in which a result or an error gets from one branch to the next: before
 #: the next result replays, and before anything is concluded from the branches standing still.
 _REPLAY_TURNS, _STILL_TURNS = 4, 12
 _POLL = 0.02
+#: How much slower than before a replay may be and still end its races as it did, in seconds.
+_SLACK = 1.0
+
+
+class _Replay(NamedTuple):
+    order: int
+    made: int
+    call: Call
+    #: The one that awaits the call, which another may have made.
+    branch: Branch
+    #: How long the call took, and so when it would end if it were made again.
+    took: float
+    due: float
 
 
 class Conductor:
-    def __init__(self, scope: Scope, root: asyncio.Task[Any] | None) -> None:
+    def __init__(self, scope: Entries, root: asyncio.Task[Any] | None) -> None:
         # Not a cycle, so that a finished scope is freed at once: a Map has one for each item.
-        self._scope: Scope = weakref.proxy(scope)
+        self._scope: Entries = weakref.proxy(scope)
         self.branches = Branches(root, self._note_change)
         self.idleness = Idleness(self.branches, id(scope))
         #: Calls that wait: for their entry to be chosen, to be allowed to run, for a reply, and
@@ -46,7 +61,9 @@ class Conductor:
         self.parked: Line = {}
         self.hanging: Line = {}
         self._replaying: Line = {}
-        self._replay_order: list[tuple[int, int, Call]] = []
+        self._replay_order: list[_Replay] = []
+        #: Until when a held call waits for the node's own timeout to strike, as it may have before.
+        self._timeouts_due: float | None = None
         #: The scope itself waits here once its body is over, under whether that has failed.
         self._ending: Line = {}
         self._changes = 0
@@ -69,7 +86,7 @@ class Conductor:
         timer = None if limit is None else loop.call_later(limit, wake_up, turn)
         self.branches.move(branch, "waiting")
         try:
-            if self.is_alone:
+            if self.is_alone and line is not self.held:
                 self.idleness.locked = []
                 while not turn.done() and (self._act() or self._act_when_idle()):
                     pass
@@ -84,11 +101,15 @@ class Conductor:
         if self.stopped and line is not self._ending:
             raise Paused(())
 
-    async def wait_to_replay(self, call: Call, order: int) -> None:
+    async def wait_to_replay(self, call: Call, entry: Entry) -> None:
         """A cancellation is put off until the branch next waits, as the result once came first."""
         if self.is_alone:
             return
-        heapq.heappush(self._replay_order, (order, call.made, call))
+        order, took = entry["at"][0] if "at" in entry else 0, entry.get("took", 0)
+        heapq.heappush(
+            self._replay_order,
+            _Replay(order, call.made, call, self.branches.current(), took, monotonic() + took),
+        )
         try:
             await self.wait(self._replaying, call)
         except asyncio.CancelledError:
@@ -130,9 +151,11 @@ class Conductor:
         while self._ending or any(lines):
             is_still = await self._settle(_REPLAY_TURNS if self._replaying else _STILL_TURNS)
             if self._act():
-                quiet = busy = 0.0
+                quiet, busy, self._timeouts_due = 0.0, 0.0, None
             elif not is_still or not (self._ending or any(lines)):
                 continue
+            elif self._replaying or self._awaits_timeout():
+                await self._next_change(_POLL)
             elif self.branches.calling:
                 quiet = 0.0
                 await self._next_change(None)
@@ -170,7 +193,11 @@ class Conductor:
         """Lets something go on that need not wait for the other branches to stand still."""
         matching = self._scope.matching
         while self._replay_order:
-            if (call := heapq.heappop(self._replay_order)[2]) in self._replaying:
+            call = self._replay_order[0].call
+            if call in self._replaying and self._would_overtake(self._replay_order[0]):
+                break
+            heapq.heappop(self._replay_order)
+            if call in self._replaying:
                 return _release(self._replaying, [call])
         if matching and not matching.required:
             new = [call for call in self.unmatched if not matching.may_match(call)]
@@ -181,6 +208,30 @@ class Conductor:
             if True in self._ending or self.stopped or not is_waiting:
                 return _release(self._ending, list(self._ending))
         return False
+
+    def _would_overtake(self, replay: _Replay) -> bool:
+        """Whether the result came only after a timeout or a call that is still to come."""
+        matching, now = self._scope.matching, monotonic()
+        if matching is None or now > replay.due + _SLACK:
+            return False
+        watchers = (
+            parent.lineage(0) if (parent := replay.branch.parent) and now < replay.due else ()
+        )
+        if any(self.idleness.timeout(branch) < replay.took for branch, _ in watchers):
+            return True
+        awaited = matching.first_awaited(replay.order)
+        return bool(awaited and self.idleness.is_on_its_way(awaited.path or ""))
+
+    def _awaits_timeout(self) -> bool:
+        """A replay is quicker, so it can get to a call that the node's timeout came before."""
+        matching = self._scope.matching
+        if not (matching and matching.required and matching.seconds and self.held):
+            return False
+        self._timeouts_due = self._timeouts_due or monotonic() + matching.seconds + _SLACK
+        branches = (branch for call in self.held for branch, _ in call.branch.lineage(0))
+        return monotonic() < self._timeouts_due and any(
+            self.idleness.timeout(branch) < math.inf for branch in branches
+        )
 
     def _act_when_idle(self) -> bool:
         """No branch can make another call. False if all there is to do is to wait for a timeout."""

@@ -140,9 +140,9 @@ class Context:
         """For actions: `call`, with arguments that came as a JSON object, as from a model."""
         return self._call(tool, with_floats(args), "tool", None, args)
 
-    def for_call(self, id: str, attempt: int) -> Context:
+    def for_call(self, id: str, attempt: int, *, retrying: bool) -> Context:
         """The context of a tool that this one calls."""
-        retrying = self.retrying or attempt > 1
+        retrying = retrying or self.retrying or attempt > 1
         return Context(self.frame, id, self.node, self.path, attempt, retrying, self.slot)
 
     async def branch(self, key: str, work: Callable[..., Awaitable[Any]], *args: Any) -> Any:

@@ -23,6 +23,7 @@ from flowc.ir.graph import FlowGraph, Node, Several
 from flowc.kernel.advice import advice
 from flowc.kernel.context import Context
 from flowc.kernel.gates import pass_gates
+from flowc.kernel.journal import is_inside
 from flowc.kernel.late import collect_threads
 from flowc.kernel.outcome import Outcome, first_halt
 from flowc.kernel.position import Position, ready_among
@@ -218,10 +219,16 @@ class Frame:
         if self.state.schema.codec.classes.include_secrets:
             self._collect_secrets([update for _, update in updates])
         loops = self.position.advance(self.graph, moves)
-        if not self.prefix and session.journal.scopes:
-            session.journal.scopes.clear()
+        journal, lasting = session.journal, None
+        if not self.prefix and journal.scopes:
+            lasting = journal.lasting() if journal.has_lasting else None
+            journal.scopes.clear()
         if session.sinks or session.listeners:
             self._publish_step(outcomes, loops, changes)
+        if lasting:
+            for id, entry in lasting.items():
+                if is_inside(id, self.visit_id(entry["lasts"])):
+                    journal.put(id, entry)
         return changes
 
     def edit(self, update: Update) -> None:
@@ -231,8 +238,8 @@ class Frame:
         if self.session.sinks and not self.prefix:
             self.session.record({"type": "edit", "changes": self.state.delta(changes)})
 
-    def visit_id(self, name: str) -> str:
-        return f"{self.prefix}{self.graph.name}:{name}:{self.position.visits.get(name, 0) + 1}"
+    def visit_id(self, name: str, ahead: int = 1) -> str:
+        return f"{self.prefix}{self.graph.name}:{name}:{self.position.visits.get(name, 0) + ahead}"
 
     def failure(self, name: str, error: BaseException, kind: ErrorKind | None = None) -> FlowError:
         """Any error as the failure of a node. One from a sub-flow keeps its kind and its path."""
@@ -268,10 +275,16 @@ class Frame:
             returned = await ctx.scope.run(node.run(state.view, ctx))
             try:
                 several = returned if type(returned) is Several else [returned]
-                return [(name, state.schema.check(writes, state.values)) for writes in several]
+                updates = [(name, state.schema.check(writes, state.values)) for writes in several]
             except InvalidUpdate as error:
                 ctx.scope.blame(error)
                 raise
+            if ctx.scope.second_tries:
+                next_visit = self.visit_id(name, ahead=2)
+                ctx.scope.second_tries.leave_to(
+                    ctx.scope, next_visit, None if self.prefix else name
+                )
+            return updates
         return [(name, state.schema.check(await node.run(state.view), state.values))]
 
     async def _collect_threads(self, name: str, linger: float) -> None:

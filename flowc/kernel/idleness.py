@@ -8,13 +8,16 @@ another branch, may never move until the waiting calls do.
 from __future__ import annotations
 
 import asyncio
+import dis
+import gc
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from enum import Enum, auto
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType, MethodType
 from typing import Any
 
-from flowc.kernel.branches import Branch, Branches, owns
+from flowc.kernel.branches import UNPLACED, Branch, Branches, owns
 from flowc.kernel.tasks import Suspension, suspension
 from flowc.state.reachable import reachable
 
@@ -45,6 +48,7 @@ _PATIENCE = {
     Activity.IDLE: (0.0, 0.0),
 }
 _JOINING = ("asyncio.tasks", "asyncio.taskgroups")
+_AS_COMPLETED = ("asyncio.tasks", "_wait_for_one")
 _LOCKING = ("asyncio.locks", "asyncio.queues")
 
 
@@ -81,6 +85,29 @@ class Idleness:
                 return False
         return True
 
+    def is_on_its_way(self, path: str) -> bool:
+        """Whether the branch at `path`, or the one that will start it, needs only time to go on."""
+        while path not in self._branches.by_path:
+            path = path.rpartition("/")[0]
+        branch = self._branches.by_path[path]
+        if branch.task is None or branch.state != "free":
+            return False
+        activity = self._activity(branch, suspension(branch.task), branch.has_children)
+        return activity in (Activity.BUSY, Activity.LOOPS) or self.timeout(branch) < math.inf
+
+    def timeout(self, branch: Branch) -> float:
+        """The shortest timeout that the node's own code has put around the branch, in seconds."""
+        place, shortest = branch.task and suspension(branch.task), math.inf
+        for frame, coroutine in zip(place.frames, place.coroutines, strict=True) if place else ():
+            module, function = _names(frame)
+            if (module, function) == ("flowc.kernel.scope", "run"):  # the node's code begins here
+                shortest = math.inf
+            elif module == "asyncio.tasks":
+                shortest = min(shortest, frame.f_locals.get("timeout") or math.inf)
+            elif not module.startswith("flowc."):
+                shortest = min([shortest, *_entered_timeouts(coroutine)])
+        return shortest
+
     def can_call(self, branch: Branch) -> bool:
         """False for a task that has no way to the node's `ctx`, such as a client's own."""
         if branch.has_called or branch.parent is None or branch.task is None:
@@ -103,24 +130,62 @@ class Idleness:
         in_anyio = _is_in_anyio(place)
         if function.startswith("acquire") and (module in _LOCKING or in_anyio) and not has_branches:
             return Activity.LOCKED
-        if _is_signal(place):
+        is_joining = place.future is not None and place.future in self._branches.live
+        if is_joining or _AS_COMPLETED in map(_names, place.frames[-2:]):
+            return Activity.IDLE
+        if _is_signal(place) or (function == "to_thread" and self._is_called_back()):
             return Activity.UNSURE
         joins = (module in _JOINING and function != "sleep") or (in_anyio and _leaves_group(place))
         if has_branches and (joins or type(place.future) not in (asyncio.Future, type(None))):
             return Activity.IDLE
-        if has_branches and not (in_anyio or module.startswith("asyncio")):
+        if (has_branches or (len(place.frames) == 1 and _is_bare(place))) and not (
+            in_anyio or module.startswith("asyncio")
+        ):
             return Activity.UNSURE
-        if self._has_looped(branch, place):
+        if _only_beats(place) or self._has_looped(branch, place):
             if branch.parent and branch.parent.state == "waiting":
                 return Activity.IDLE
             return Activity.BUSY if branch.has_called else Activity.LOOPS
         return Activity.BUSY
+
+    def _is_called_back(self) -> bool:
+        """Whether a call waits that was made from a thread, which then waits for it in turn."""
+        live = self._branches.live.values() if f"/{UNPLACED}" in self._branches.by_path else ()
+        return any(branch.state == "waiting" and UNPLACED in branch.path for branch in live)
 
     def _has_looped(self, branch: Branch, place: Suspension) -> bool:
         line = tuple((frame.f_code, frame.f_lasti) for frame in place.frames)
         if self._waits.setdefault(branch, {}).setdefault(line, place.future) is not place.future:
             self._looping.add(branch)
         return branch in self._looping
+
+
+def _entered_timeouts(coroutine: Any) -> Iterator[float]:
+    """An `async with` keeps its `__aexit__` on the stack, which only the collector can show."""
+    for held in gc.get_referents(coroutine):
+        entered = held.__self__ if type(held) is MethodType else None
+        if isinstance(entered, asyncio.Timeout) and (when := entered.when()):
+            yield when - asyncio.get_running_loop().time()
+
+
+def _is_bare(place: Suspension) -> bool:
+    """Whether it waits for a future that nothing is seen to work on, as a thread would be."""
+    return type(place.future) is asyncio.Future and "_chain_future" not in repr(place.future)
+
+
+def _only_beats(place: Suspension) -> bool:
+    """Whether it is a loop around one sleep, and awaits nothing else."""
+    if len(place.frames) != 2 or _names(place.frames[1]) != ("asyncio.tasks", "sleep"):
+        return False
+    return _loops_around_one_await(place.frames[0].f_code)
+
+
+@lru_cache(maxsize=256)
+def _loops_around_one_await(code: CodeType) -> bool:
+    steps = list(dis.get_instructions(code))
+    awaits = [step.offset for step in steps if step.opname == "GET_AWAITABLE"]
+    jumps = (s for s in steps if "BACKWARD" in s.opname and "INTERRUPT" not in s.opname)
+    return len(awaits) == 1 and any(jump.argval < awaits[0] < jump.offset for jump in jumps)
 
 
 def _leaves_group(place: Suspension) -> bool:

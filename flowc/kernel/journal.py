@@ -6,7 +6,10 @@ that made it. An entry is JSON, with some of these keys:
 - `value` or `error`: how it finished. `paused`: the requests that it waits for.
 - `request`: what was asked. `reply`: what was answered.
 - `at`: a call's order of finishing, and its place (see `Call.place`).
-- `args`: a call's arguments in short.
+  `since`: the order when it was made, if others came in between. `took`: its seconds, if any.
+- `args`: a call's arguments in short. `about`: see `Call.about`.
+- `continues`: the key of an earlier call, under whose id this tool's own calls are journaled.
+- `lasts`: the node whose next visit it is kept for. `counts_as`: the call that guards have counted.
 - `model`: it is a model call. `stem`: what it has been asked as since, if the prompt has changed.
 - `returned`: what the tool returned, if the node has not been given it. It has the `value`, or why
   that is `unusable`. `thread`: names a thread that still ran the tool when its caller left.
@@ -16,7 +19,7 @@ that made it. An entry is JSON, with some of these keys:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from flowc.kernel.progress import Scopes, Sink, put_entry
@@ -25,6 +28,7 @@ from flowc.state.codec import Json
 Entry = dict[str, Json]
 #: The key, in a scope, of what a retry of its work forgets: see `Journal.forget`.
 RETRY = "+retry"
+_ONLY_BEGUN = {"at", "since", "took", "args", "about", "model", "cancelled"}
 #: The ids of the entries about the run itself.
 WAITING, FORCED = "run:waiting", "run:forced"
 
@@ -40,11 +44,12 @@ def is_inside(id: str, outer: str) -> bool:
 
 
 class Journal:
-    __slots__ = ("scopes", "sinks")
+    __slots__ = ("has_lasting", "scopes", "sinks")
 
     def __init__(self, sinks: list[Sink], scopes: Scopes | None = None) -> None:
         self.sinks = sinks
         self.scopes: Scopes = {scope: dict(entries) for scope, entries in (scopes or {}).items()}
+        self.has_lasting = bool(scopes and self.lasting())
 
     def get(self, id: str) -> Entry:
         """The entry, or an empty one."""
@@ -56,6 +61,8 @@ class Journal:
     def put(self, id: str, entry: Entry | None) -> None:
         scope, _, key = id.rpartition(":")
         put_entry(self.scopes, scope, key, entry)
+        if entry and "lasts" in entry:
+            self.has_lasting = True
         for sink in self.sinks:
             sink({"type": "entry", "scope": scope, "key": key, "entry": entry})
 
@@ -70,7 +77,7 @@ class Journal:
         entry = self.scopes[scope][key]
         if "loose" in entry:
             return False
-        is_only_begun = entry.keys() <= {"at", "args", "model", "cancelled"}
+        is_only_begun = entry.keys() <= _ONLY_BEGUN
         return not is_only_begun or bool(self.scopes.get(f"{scope}:{key}"))
 
     def forget(self, scope: str, again: Iterable[str], loose: Iterable[str]) -> None:
@@ -82,7 +89,7 @@ class Journal:
         for id in (f"{scope}:{key}" for key in again):
             entry = {k: v for k, v in self.get(id).items() if k not in ("error", "cancelled")}
             if "model" in entry:
-                entry = {k: v for k, v in entry.items() if k in ("at", "request", "reply")}
+                entry = {k: v for k, v in entry.items() if k in ("at", "about", "request", "reply")}
             if entry and not (has_result(entry) or self._has_tool_results_inside(id)):
                 entry["loose"] = True
             self.put(id, entry or None)
@@ -103,10 +110,18 @@ class Journal:
         if ids != self.waiting:
             self.put(WAITING, {"paused": ids} if ids else None)
 
+    def lasting(self) -> dict[str, Entry]:
+        """The entries that outlast a superstep, by id."""
+        scopes = self.scopes.items()
+        return {
+            f"{s}:{k}": e for s, entries in scopes for k, e in entries.items() if e.get("lasts")
+        }
+
+    def calls_inside(self, id: str) -> Iterator[Entry]:
+        """The entries of the calls that a tool has made, at any depth."""
+        for scope, entries in self.scopes.items() if id in self.scopes else ():
+            if scope == id or is_inside(scope, id):
+                yield from (entry for entry in entries.values() if "at" in entry)
+
     def _has_tool_results_inside(self, id: str) -> bool:
-        return id in self.scopes and any(
-            has_result(entry) and "at" in entry and "model" not in entry
-            for scope, entries in self.scopes.items()
-            if scope == id or is_inside(scope, id)
-            for entry in entries.values()
-        )
+        return any(has_result(entry) and "model" not in entry for entry in self.calls_inside(id))

@@ -111,10 +111,14 @@ async def join_thread(session: Session, id: str) -> None:
 
 async def collect_threads(session: Session, visit_id: str | None, linger: float = 0.0) -> None:
     """Journals the threads that have ended: those of one visit and of past supersteps, or all."""
+
+    def is_past(entry: Entry) -> bool:
+        return not entry or "lasts" in entry
+
     names = {
         id: name
         for id, name in session.threads.items()
-        if visit_id is None or is_inside(id, visit_id) or not session.journal.get(id)
+        if visit_id is None or is_inside(id, visit_id) or is_past(session.journal.get(id))
     }
     if linger and (ours := [_threads[name] for name in names.values() if name in _threads]):
         await asyncio.wait(map(asyncio.wrap_future, ours), timeout=linger)

@@ -7,19 +7,21 @@ paired once no branch can make any more, and only if there is one way to pair th
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import Any
 
 from flowc.errors import ReplayError
 from flowc.kernel.branches import owns
 from flowc.kernel.calls import Call
+from flowc.kernel.earlier import Earlier, Variables
 from flowc.kernel.journal import Entry
 
 _CALL_KEY = re.compile(r"(.*-(?:[0-9a-f]{12}|once))-\d+")
-_MOST_SHOWN = 5
+_MOST_SHOWN, _MOST_COMPARED = 5, 100
 _ADVICE = (
     "Nothing new was called. Get clocks, ids and random values with `await ctx.once(name, fn)`. "
     "If the code has changed, roll it back and resume, or resume with force=True (--force) to go "
@@ -30,17 +32,6 @@ _ADVICE = (
 def is_call(key: str, entry: Entry) -> bool:
     """False for the entry of a visit, an item or a gate."""
     return "at" in entry or bool(_CALL_KEY.fullmatch(key))
-
-
-class Earlier(NamedTuple):
-    """A call's entry. Format 1 did not store places, so there `path` is None."""
-
-    key: str
-    stem: str
-    order: int
-    path: str | None
-    after: str | None
-    is_turn: bool
 
 
 #: What a call and an entry must share to be paired, from the most telling to the least.
@@ -63,6 +54,11 @@ class Matching:
         self.open: dict[str, Earlier] = {}
         self._stems: dict[str, int] = defaultdict(int)
         self._turns = 0
+        self.variables = Variables(self.open)
+        #: A heap of when each call was made, by the order of the entries.
+        self._by_making: list[tuple[int, str]] = []
+        #: How long the calls took in all, in seconds. A replay is that much quicker.
+        self.seconds = sum(entry.get("took", 0) for entry in entries.values())
         for position, (key, entry) in enumerate(entries.items(), -len(entries)):
             if is_call(key, entry):
                 self._add(key, entry, position)
@@ -78,8 +74,33 @@ class Matching:
         earlier = self.open.get(f"{call.stem}-{occurrence}")
         if earlier and earlier.path is None:
             return earlier.key
-        key = self._by_place.get((call.stem, *call.place))
-        return key if key in self.open else None
+        self.variables.note(call)
+        placed = self.open.get(self._by_place.get((call.stem, *call.place), ""))
+        if placed and placed.about in (None, call.about):
+            return placed.key
+        # This branch may be doing what another did before. If in doubt, `pairs` has the last word.
+        found = self.variables.entry_for(call) if call.about else None
+        is_sure = found and (
+            found is placed or (found.about, found.stem) == (call.about, call.stem)
+        )
+        return found.key if found and is_sure else None
+
+    def is_guess(self, call: Call, taken: Earlier) -> bool:
+        """Whether the call's variables fit another branch's entry no worse than the one taken."""
+        own, others = set(call.about.split()), islice(self.open.values(), _MOST_COMPARED)
+        fit = len(own.intersection((taken.about or "").split()))
+        return any(
+            each.path != taken.path and len(own.intersection(each.about.split())) >= fit
+            for each in others
+            if each.about and each.is_turn == taken.is_turn
+        )
+
+    def first_awaited(self, before: int) -> Earlier | None:
+        """The first call that is still to come, if it had been made by this point in the order."""
+        heap = self._by_making
+        while heap and heap[0][1] not in self.required:
+            heapq.heappop(heap)
+        return self.open[heap[0][1]] if heap and heap[0][0] < before else None
 
     def may_match(self, call: Call) -> bool:
         return bool(self._stems.get(call.stem) or (call.kind == "turn" and self._turns))
@@ -95,6 +116,9 @@ class Matching:
             (e for e in self.open.values() if e.path is None or not _is_among(e.path, locked)),
             key=lambda earlier: earlier.order,
         )
+        told = {self.variables.entry_for(call): call for call in calls if call.about}
+        if fitting := [(told[each], each.key) for each in entries if each in told]:
+            return fitting
         unclear: list[Call] = []
         found: dict[Call, Earlier] = {}
         for likeness in _LIKENESSES:
@@ -115,8 +139,13 @@ class Matching:
                     unclear += made
         # A branch that gets on by itself may yet come to the entries that another would take.
         pairs = [(call, earlier.key) for call, earlier in found.items()]
-        if pairs:
-            return [pair for pair in pairs if found[pair[0]].path == pair[0].place[0]] or pairs
+        if own := [pair for pair in pairs if found[pair[0]].path == pair[0].place[0]]:
+            return own
+        # A branch that does another's work now has been given its own earlier values for it.
+        if swapped := [call for call in found if call.branch.may_have_swapped and not force]:
+            unclear = swapped
+        elif pairs:  # those that their arguments vouch for go first, and may lead to the rest
+            return [pair for pair in pairs if pair[0].kind == "tool" and pair[0].summary] or pairs
         # Such a call may be a locked branch's own, if branches take their work from a shared queue.
         unclear += [c for c in calls if c.kind == "tool" and c.summary and self._stems.get(c.stem)]
         if unclear and force:
@@ -129,12 +158,14 @@ class Matching:
             )
         return []
 
-    def pairs_in_branch(self, calls: Iterable[Call]) -> list[tuple[Call, str]]:
+    def pairs_in_branch(self, calls: Collection[Call]) -> list[tuple[Call, str]]:
         """Pairs one call with an entry that its own branch made, if there is such a call."""
         entries = sorted(self.open.values(), key=lambda earlier: earlier.order)
+        for call in calls:
+            if earlier := self.variables.entry_for(call):
+                return [(call, earlier.key)]
         for call, earlier in product(calls, entries):
-            is_alike = earlier.stem == call.stem or (earlier.is_turn and call.kind == "turn")
-            if is_alike and earlier.path == call.place[0]:
+            if earlier.suits(call) and earlier.path == call.place[0]:
                 return [(call, earlier.key)]
         return []
 
@@ -179,7 +210,9 @@ class Matching:
         order, *place = entry.get("at") or (position, None, None)
         # A turn that followed a call which is made again is history no longer.
         is_turn = "model" in entry and entry.get("loose") is not True
-        self.open[key] = Earlier(key, stem, order, place[0], place[1], is_turn)
+        self.open[key] = Earlier(key, stem, order, place[0], place[1], is_turn, entry.get("about"))
+        heapq.heappush(self._by_making, (entry.get("since", order - 1), key))
+        self.variables.add(self.open[key])
         self._by_place.setdefault((stem, *place), key)
         self._stems[stem] += 1
         self._turns += is_turn

@@ -7,6 +7,9 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails, PydanticCustomError, PydanticKnownError
+
 from flowc.errors import Unstorable
 from flowc.state.classes import full_name, subclasses
 from flowc.state.codec import Codec, Json
@@ -15,8 +18,8 @@ from flowc.state.secrets import Secrets
 E = TypeVar("E", bound=BaseException)
 
 
-def dump_error(error: Exception, codec: Codec) -> Json:
-    """Its classes, arguments and attributes.
+def dump_error(error: Exception, codec: Codec, depth: int = 5) -> Json:
+    """Its classes, arguments and attributes, and the errors in it or behind it, so many deep.
 
     Of an attribute that cannot be stored, such as an HTTP response, only the numbers are kept.
     """
@@ -35,7 +38,15 @@ def dump_error(error: Exception, codec: Codec) -> Json:
         stored_args = codec.encode(list(args or filter(None, [str(error)])))
     except Unstorable:
         stored_args = codec.encode([str(error)])
-    return {
+    links: dict[str, Json] = {}
+    if depth and isinstance(error.__cause__, Exception):
+        links["cause"] = dump_error(error.__cause__, codec, depth - 1)
+    if depth and isinstance(error, ExceptionGroup):
+        stored_args = codec.encode([error.message])
+        links["members"] = [dump_error(member, codec, depth - 1) for member in error.exceptions]
+    if isinstance(error, ValidationError):
+        links["invalid"] = [error.title, [_dump_problem(each, codec) for each in error.errors()]]
+    return links | {
         "name": type(error).__name__,
         "classes": [codec.classes.name(cls) for cls in lineage],
         "args": stored_args,
@@ -45,8 +56,37 @@ def dump_error(error: Exception, codec: Codec) -> Json:
     }
 
 
+def _dump_problem(problem: ErrorDetails, codec: Codec) -> Json:
+    said = [problem["type"], problem["msg"], problem["loc"]]
+    try:
+        return codec.encode([*said, problem["input"], problem.get("ctx")])
+    except Unstorable:
+        return codec.encode([*said, None, None])
+
+
+def _load_problem(stored: Json, codec: Codec) -> Any:
+    kind, message, place, input, context = codec.decode(stored, loose=True)
+    # pydantic's own kinds word their messages as they did, and link to their documentation.
+    with suppress(KeyError, TypeError):
+        if PydanticKnownError(kind, context).message() == message:
+            return {"type": kind, "loc": place, "input": input, "ctx": context or {}}
+    return {"type": PydanticCustomError(kind, message), "loc": place, "input": input}
+
+
 def load_error(stored: Json, codec: Codec) -> Exception:
     """An instance of the nearest class that can be rebuilt, with the same name and message."""
+    if "invalid" in stored:
+        title, problems = stored["invalid"]
+        problems = [_load_problem(each, codec) for each in problems]
+        error: Exception = ValidationError.from_exception_data(title, problems)
+    else:
+        error = _nearest(stored, codec)
+    if "cause" in stored:
+        error.__cause__ = load_error(stored["cause"], codec)
+    return error
+
+
+def _nearest(stored: Json, codec: Codec) -> Exception:
     name, message = stored["name"], codec.decode(stored["message"])
 
     def disguised(cls: type) -> type:
@@ -67,6 +107,8 @@ def _rebuilt(cls: type, stored: Json, codec: Codec) -> Exception:
     """The class's own `__init__` does not run: it may take anything."""
     builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
     args = codec.decode(stored["args"])
+    if "members" in stored:
+        args.append([load_error(member, codec) for member in stored["members"]])
     error: Exception = builtin.__new__(cls, *args)
     builtin.__init__(error, *args)
     vars(error).update({key: codec.decode(value) for key, value in stored["attributes"].items()})
@@ -133,5 +175,5 @@ def _masked_link(error: BaseException, secrets: Secrets) -> BaseException:
     else:
         codec = Codec()
         said = {"message": codec.encode(message), "args": codec.encode([message])}
-        stand_in = load_error(dump_error(error, codec) | said, codec)
+        stand_in = _nearest(dump_error(error, codec, 0) | said, codec)
     return stand_in.with_traceback(error.__traceback__)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from itertools import filterfalse
 
 from flowc.kernel.calls import Call, following, preceding
+from flowc.kernel.entries import Entries
 from flowc.kernel.journal import RETRY, has_result
 from flowc.kernel.raised import chain
 
-if TYPE_CHECKING:
-    from flowc.kernel.scope import Scope
 
-
-def note_what_to_repeat(scope: Scope, calls: list[Call], failure: BaseException | None) -> None:
+def note_what_to_repeat(scope: Entries, calls: list[Call], failure: BaseException | None) -> None:
     """Journals which calls a resume makes again, and which a retry does, if the work has one."""
     if all(call.error is None and call.kind not in ("model", "turn") for call in calls):
         return
@@ -35,7 +33,11 @@ def note_what_to_repeat(scope: Scope, calls: list[Call], failure: BaseException 
         if has_result(scope.entry(call)) or (is_cut_off and not _has_failed(call))
     ]
     if failure is not None:
-        journal.forget(scope.id, *keys(_failed_with(failure, calls, acted)))
+        again, loose = keys(_failed_with(failure, calls, acted))
+        journal.forget(scope.id, again, loose)
+        for call in calls if scope.awaits_calls else ():
+            if call.replayed and call.key in again:  # the calls that are awaited come after it
+                journal.update(scope.id_of(call), rerun=True)
     again, loose = keys(_to_retry(calls, acted))
     if again:
         journal.put(f"{scope.id}:{RETRY}", {"again": again, "loose": loose})
@@ -73,9 +75,15 @@ def _to_retry(calls: Sequence[Call], acted: Iterable[Call]) -> list[Call]:
 
     If one of the others ended differently, the node could repeat a tool in other words.
     """
-    tools = [call for call in calls if call.kind == "tool" and not call.cleans_up]
+    effects = [call for call in calls if call.kind in ("tool", "ask") and not call.cleans_up]
     models = [call for call in calls if call.kind in ("model", "turn")]
-    acted_on = set(filter(preceding(tools), (call for call in models if call.error is None)))
+    # A reply can reach a parallel branch unseen, so it is asked for again only after all effects.
+    last_effects = list(filterfalse(preceding(effects), effects))
+    acted_on = {
+        call
+        for call in models
+        if call.error is None and not all(map(preceding([call]), last_effects))
+    }
     rested_on = preceding([*acted, *acted_on])
     doubtful = dict.fromkeys([*models, *(call for call in calls if call.error is not None)])
     return [call for call in doubtful if call not in acted_on and not rested_on(call)]

@@ -9,7 +9,7 @@ from flowc.kernel.journal import Entry, Journal, is_inside
 from flowc.kernel.matching import is_call
 from flowc.kernel.progress import Progress, Record
 
-_KEPT = ("at", "args", "model", "request", "reply")
+_KEPT = ("at", "args", "about", "model", "request", "reply")
 
 
 def rerun_records(past: Progress, call_ids: Collection[str]) -> list[Record]:

@@ -13,14 +13,16 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
-from flowc.errors import ApprovalDenied, InvalidUpdate
-from flowc.kernel.calls import Call, preceding, refuse_confusion
+from flowc.errors import ApprovalDenied, FlowError, InvalidUpdate, ReplayError
+from flowc.kernel.calls import Call, refuse_confusion
 from flowc.kernel.conductor import Conductor
-from flowc.kernel.journal import RETRY, Entry, has_result
-from flowc.kernel.matching import Matching
-from flowc.kernel.raised import dump_error, load_error
+from flowc.kernel.entries import Entries
+from flowc.kernel.journal import Entry
+from flowc.kernel.raised import dump_error, load_error, masked_error
 from flowc.kernel.repeats import note_what_to_repeat
+from flowc.kernel.second_tries import SecondTries, inner_id
 from flowc.kernel.session import Session
+from flowc.kernel.surroundings import caller_digest
 from flowc.kernel.tasks import Task, is_cancellation, task_owner
 from flowc.requests import Paused
 
@@ -28,24 +30,20 @@ T = TypeVar("T")
 Work = Callable[[Call], Awaitable[Any]]
 #: How much longer than before a replayed call waits for the node to cancel it, in seconds.
 _CANCEL_MARGIN = 2.0
+#: A call that takes longer, in seconds, may lose a race against one of the node's timers.
+_NOTICEABLE = 0.02
 
 
-class Scope:
+class Scope(Entries):
     # Most scopes are of work that makes no call, so all else is made on first use.
-    matching: Matching | None = None
     _conducted = _closed = False
-    _order = 0
+    second_tries: SecondTries | None = None
 
     def __init__(self, session: Session, id: str, retrying: bool) -> None:
-        self.session, self.id = session, id
+        super().__init__(session, id, retrying)
         self.loop, self._owner = asyncio.get_running_loop(), asyncio.current_task()
-        if entries := session.journal.scopes.get(id):
-            if retry := entries.get(RETRY):
-                session.journal.put(f"{id}:{RETRY}", None)
-                if retrying:
-                    session.journal.forget(id, retry["again"], retry["loose"])
-            self.matching = Matching(entries, lambda key: session.journal.is_binding(id, key))
-            self._order = self.matching.last_order
+        if self.matching:
+            self.second_tries = SecondTries(self)
 
     @cached_property
     def _conductor(self) -> Conductor:
@@ -56,69 +54,11 @@ class Scope:
         self._made: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
         self._latest: dict[object, Call] = {}  # by stem, and by stem and place
-        self._to_replay: set[Call] = set()
-        self._unseen: dict[str, Call] = {}
         self._requests: dict[tuple[int, ...], list[str]] = {}  # by their calls' ranks
         return Conductor(self, self._owner)
 
-    @property
-    def awaits_calls(self) -> bool:
-        """Whether the work has yet to repeat some call that it made before."""
-        return bool(self.matching and self.matching.required)
-
-    def spawn(self, name: str, create: Callable[[], Task]) -> Task:
-        return self._conductor.branches.spawn(name, create)
-
-    def claim(self, key: str) -> str:
-        """The id of an entry that the work names itself, such as an item's."""
-        if self.matching:
-            self.matching.claim(key)
-        return f"{self.id}:{key}"
-
-    def assign(self, call: Call, key: str) -> None:
-        call.key = key
-        if self.matching and call.kind == "turn" and self.matching.open[key].stem != call.stem:
-            # Or, on the next replay, a later turn in these new words could be taken for this one.
-            at = [self.matching.open[key].order, *call.place]
-            self.session.journal.update(self.id_of(call), stem=call.stem, at=at)
-        if call.kind == "turn":  # the calls after it keep their places, whatever its words are now
-            call.branch.last_call = key.rpartition("-")[0]
-        self.claim(key)
-        if self.entry(call).keys() & {"value", "error"}:
-            call.replayed = True
-            self._to_replay.add(call)
-
-    def id_of(self, call: Call) -> str:
-        return f"{self.id}:{call.key}"
-
-    def entry(self, call: Call) -> Entry:
-        return self.session.journal.get(self.id_of(call))
-
-    def let_go(self, keys: Iterable[str]) -> None:
-        """Stops requiring these entries. They still replay, if the work does come to them."""
-        assert self.matching is not None
-        for key in keys:
-            self.matching.required.discard(key)
-            self.session.journal.update(f"{self.id}:{key}", loose="forced")
-
-    def note(self, call: Call, *dropped: str, **changes: Any) -> None:
-        """Journals something of a call, with what a replay needs to find it again."""
-        self._order += 1
-        entry = self.entry(call) | changes | {"at": [self._order, *call.place]}
-        if call.kind in ("model", "turn"):
-            entry["model"] = True
-        elif call.summary:
-            entry["args"] = call.summary
-        self.session.journal.put(self.id_of(call), {k: entry[k] for k in entry if k not in dropped})
-
-    def unseen_result(self, call: Call) -> Call:
-        """The call whose entry may hold a result for this one, that the work has never been given.
-
-        That is an equal call that timed out, or whose hook failed, if this one follows it. Whoever
-        tries again by hand, a model included, thus gets what the tool did return.
-        """
-        earlier = self._unseen.get(call.stem)
-        return self._unseen.pop(call.stem) if earlier and preceding([call])(earlier) else call
+    def spawn(self, coroutine: Any, create: Callable[[], Task]) -> Task:
+        return self._conductor.branches.spawn(coroutine, create)
 
     # Calls
 
@@ -156,7 +96,9 @@ class Scope:
             if other and other.branch is not branch:
                 refuse_confusion(call, other, same_place=other is twin)
         call.place = (branch.path, branch.last_call, twin.place[2] + 1 if twin else 0)
-        call.made, branch.has_called = branches.tick(), True
+        call.made, call.since, branch.has_called = branches.tick(), self.order, True
+        if branch.parent and (call.kind == "turn" or not call.summary):
+            call.about = caller_digest()
         call.cleans_up = isinstance(sys.exception(), asyncio.CancelledError)
         self._latest[stem] = self._latest[spot] = call
         self._calls.append(call)
@@ -193,7 +135,10 @@ class Scope:
         branch = conductor.branches.current()
         branch.has_called, rank = True, branch.next_rank()
         try:
-            if self.matching and (entry := await self._finished_entry(call)):
+            entry = await self._finished_entry(call) if self.matching else None
+            if self.second_tries:
+                self.second_tries.take_over(call)
+            if entry:
                 value = self._replayed(call, entry)
             else:
                 value = await self._made_anew(call, work, rank)
@@ -210,12 +155,14 @@ class Scope:
             if is_cancelled and not (conductor.stopped or self._closed):
                 self._requests.pop(rank, None)  # the node no longer waits for the reply
                 self._note_cancelled(call)
-            if call.kind == "tool" and has_result(self.entry(call.holder or call)):
-                self._unseen[call.stem] = call.holder or call
+            if call.kind == "tool":
+                self.second_tries = self.second_tries or SecondTries(self)
+                self.second_tries.note_failure(self, call)
             raise
         finally:
             call.ended = conductor.branches.tick()
-            self._to_replay.discard(call)
+            if self.matching:
+                self.to_replay.discard(call)
 
     def _note_cancelled(self, call: Call) -> None:
         """The node has given the call up, as `wait_for` does, and must do so again on a replay."""
@@ -236,20 +183,18 @@ class Scope:
             self.session.journal.drop(self.id_of(call), "cancelled")
         call.replayed = "value" in entry or "error" in entry
         if call.replayed:
-            await conductor.wait_to_replay(call, entry["at"][0] if "at" in entry else 0)
+            await conductor.wait_to_replay(call, entry)
             return entry
         if (task := asyncio.current_task()) and task.cancelling():
             await asyncio.sleep(0)  # lets in a cancellation that a replay has put off
         has_no_effect = call.kind == "once" or (call.kind == "ask" and entry)
-        is_early = self.awaits_calls or self._to_replay or conductor.held  # it overtakes none
+        is_early = self.awaits_calls or self.to_replay or conductor.held  # it overtakes none
         if is_early and not has_no_effect and not self.session.rehearsal:
             await conductor.wait(conductor.held, call)
         return None
 
     def _replayed(self, call: Call, entry: Entry) -> Any:
         session = self.session
-        if call.kind == "tool":
-            self.unseen_result(call)  # which it has used up, if there was one
         if "value" in entry:
             return session.stored_result(self.id_of(call), entry)
         raise load_error(entry["error"], session.codec)
@@ -260,7 +205,9 @@ class Scope:
         before, outside = branch.state, task_owner.set(None)
         conductor.branches.move(branch, "calling")
         try:
-            if session.rehearsal and not session.rehearsal.reaches(self.id_of(call)):
+            if session.rehearsal and not any(
+                map(session.rehearsal.reaches, (self.id_of(call), inner_id(self, call)))
+            ):
                 raise Paused(())
             return await self._journaled(call, work)
         except Paused as pause:
@@ -275,7 +222,12 @@ class Scope:
         await conductor.wait(conductor.parked, call)
 
     async def _journaled(self, call: Call, work: Work) -> Any:
-        session = self.session
+        session, began = self.session, self.loop.time()
+
+        def took() -> Entry:
+            seconds = self.loop.time() - began
+            return {"took": round(seconds, 2)} if seconds > _NOTICEABLE else {}
+
         try:
             value = await work(call)
             result = session.result_to_store(value)
@@ -284,14 +236,19 @@ class Scope:
                     self.note(call, returned=result)
                 session.stored_result(self.id_of(call), result, is_final=call.kind == "tool")
         except Exception as error:
-            self.note(call, "rerun", error=dump_error(error, session.codec))
+            if mismatch := _mismatch_in(error):  # no caller may catch it and go on
+                self._conductor.stop(mismatch)
+                raise Paused(()) from None
+            # Its text may quote a secret of `deps`, which is never stored.
+            stored = session.secrets.redact_within(dump_error(error, session.codec), afresh=True)
+            self.note(call, "rerun", error=stored, **took())
             await self.stored()
             raise
         # A value that the code did not ask for before must not stand in the way of a rollback.
-        loose = {"loose": True} if call.kind == "once" and self.awaits_calls else {}
-        self.note(
-            call, "rerun", "returned", "thread", *() if loose else ["loose"], **result, **loose
-        )
+        if call.kind == "once" and self.awaits_calls:
+            self.note(call, **result, loose=True)
+        else:
+            self.note(call, "rerun", "returned", "thread", "loose", **result, **took())
         if session.save or session.fault:
             await self.stored()
         return value
@@ -347,6 +304,9 @@ class Scope:
                 await conductor.wait_to_end(failed=failure is not None)
         except asyncio.CancelledError as cancellation:
             failure = cancellation
+        for call in self._calls:
+            if call.error:  # asyncio logs it, if nothing awaited its task
+                masked_error(call.error, self.session.secrets)
         await self._close(keeping_idle_tasks=failure is None and not conductor.stopped)
         if failure is None and (conductor.mismatch or self._requests or self.session.fault):
             ids = (id for _, ids in sorted(self._requests.items()) for id in ids)
@@ -372,6 +332,12 @@ class Scope:
         self._closed = True
         if in_calls:  # each may have a thread to account for
             await asyncio.wait(in_calls)
+
+
+def _mismatch_in(error: Exception) -> ReplayError | None:
+    """A sub-flow gives its node's `ReplayError` as the cause of a `FlowError`."""
+    cause = error.__cause__ if isinstance(error, FlowError) and error.result is None else error
+    return cause if isinstance(cause, ReplayError) else None
 
 
 def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:

@@ -12,6 +12,7 @@ from flowc.errors import InvalidArguments, Unstorable
 from flowc.events import EventType
 from flowc.kernel.calls import Call
 from flowc.kernel.late import Ending, join_thread, leave_thread
+from flowc.kernel.second_tries import inner_id
 from flowc.kernel.tasks import is_cancellation
 from flowc.requests import Approve, Paused, Request
 from flowc.state.codec import Json
@@ -28,8 +29,14 @@ class RunSite(Site):
         self._ctx, self._scope, self._session = ctx, ctx.scope, (session := ctx.frame.session)
         super().__init__(session.ledger, session.listeners, session.clock, session.secrets)
         #: The call itself, and the one whose entry holds a result until the node is given it.
-        self._call, self._holder = call, ctx.scope.unseen_result(call)
-        call.holder = None if self._holder is call else self._holder
+        self._call, self._holder = call, call.holder or call
+
+    def counted_id(self, call: ToolCall) -> str:
+        if self._holder is self._call:
+            return call.id
+        return str(
+            self._scope.entry(self._holder).get("counts_as", self._scope.id_of(self._holder))
+        )
 
     def notify(self, type: EventType, call: ToolCall, **details: Any) -> None:
         super().notify(type, call, node=self._ctx.node, path=self._ctx.path, **details)
@@ -107,15 +114,24 @@ class RunSite(Site):
     # Running the tool
 
     def context_for(self, call: ToolCall) -> Context:
+        scope, takes_over = self._scope, False
         if (
             self._call.kind == "tool"
         ):  # its own calls hang on its entry, so that must be found again
-            self._scope.note(self._call)
-        return self._ctx.for_call(call.id, call.attempts)
+            earlier = inner_id(scope, self._holder)
+            takes_over = (
+                earlier != inner_id(scope, self._call) and earlier in self._session.journal.scopes
+            )
+            scope.note(
+                self._call, **{"continues": earlier.rpartition(":")[2]} if takes_over else {}
+            )
+        return self._ctx.for_call(inner_id(scope, self._call), call.attempts, retrying=takes_over)
 
     async def invoke(self, call: ToolCall) -> Any:
         session = self._session
-        if session.rehearsal and not session.rehearsal.enters(call.id, call.tool):
+        if session.rehearsal and not session.rehearsal.enters(
+            inner_id(self._scope, self._call), call.tool
+        ):
             raise Paused(())
         try:
             return await super().invoke(call)

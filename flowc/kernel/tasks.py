@@ -27,7 +27,7 @@ _SUSPENDED: dict[type, tuple[str, str]] = {
 
 
 class TaskOwner(Protocol):
-    def spawn(self, name: str, create: Callable[[], Task]) -> Task: ...
+    def spawn(self, coroutine: Any, create: Callable[[], Task]) -> Task: ...
 
 
 #: Holds whoever is told of new tasks. It is emptied afterwards, as a task may live on for good.
@@ -72,7 +72,7 @@ class TaskWatch:
         if not in_node.get() or loop.get_task_factory() is not self:
             return create()
         owners = task_owner.get()
-        task = owners[0].spawn(getattr(coro, "__name__", "task"), create) if owners else create()
+        task = owners[0].spawn(coro, create) if owners else create()
         if _GROUPS_LEAK_CANCELS and (parent := asyncio.current_task(loop)):
             _undo_group_leak(parent, task)
         return task
@@ -109,19 +109,24 @@ class Suspension(NamedTuple):
     frames: list[FrameType]
     #: What the innermost awaits, if that can be seen.
     future: asyncio.Future[Any] | None
+    #: The owners of those frames.
+    coroutines: list[Any]
 
 
 def suspension(task: Task) -> Suspension:
     frames: list[FrameType] = []
+    coroutines = []
     awaited: Any = task.get_coro()
     while awaited is not None and not asyncio.isfuture(awaited):
         if names := _SUSPENDED.get(type(awaited)):
-            frames += filter(None, [getattr(awaited, names[0])])
+            if frame := getattr(awaited, names[0]):
+                frames.append(frame)
+                coroutines.append(awaited)
             awaited = getattr(awaited, names[1])
         else:  # an iterator, which shows what it stands for only to the garbage collector
             held = gc.get_referents(awaited)
             awaited = next((o for o in held if type(o) in _SUSPENDED or _is_future(o)), None)
-    return Suspension(frames, awaited)
+    return Suspension(frames, awaited, coroutines)
 
 
 def _is_future(held: Any) -> bool:

@@ -16,6 +16,8 @@ from flowc.state.reachable import reachable
 
 MASK = "**********"
 _SHORTEST = 4  # masking anything shorter would garble ordinary words
+#: Stands for the middle of a long value, as in pydantic's errors.
+_CUT, _SHORTEST_END = "...", 6
 _GROUPS = (list, tuple, set, frozenset)
 #: How far `deps` is searched: this many references deep, and this many objects.
 _DEPS_DEPTH, _DEPS_OBJECTS = 24, 50_000
@@ -123,6 +125,9 @@ class Secrets:
         for secret in self._longest_first:
             if secret.landmark in text:
                 text = secret.pattern.sub(MASK, text)
+        if _CUT in text:
+            for secret in self._longest_first:
+                text = secret.without_cut_ends(text)
         return text
 
     def _redact_within(self, data: Any, depth: int) -> Any:
@@ -161,6 +166,15 @@ class _SecretText:
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         return re.compile("".join(map(_spellings, self.text)))
+
+    def without_cut_ends(self, text: str) -> str:
+        """Masks its start before a cut, and its end after one."""
+        sizes = range(min(len(self.text), 100), _SHORTEST_END - 1, -1)
+        for size in sizes if self.text[:_SHORTEST_END] in text else ():
+            text = text.replace(self.text[:size] + _CUT, MASK + _CUT)
+        for size in sizes if self.text[-_SHORTEST_END:] in text else ():
+            text = text.replace(_CUT + self.text[-size:], _CUT + MASK)
+        return text
 
 
 def _spellings(character: str) -> str:

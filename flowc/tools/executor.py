@@ -113,7 +113,7 @@ class Executor(Batches):
         outcome: Outcome = "refused"
         try:
             limit = 1 if tool.once_per_run else tool.max_calls
-            site.ledger.admit(tool.name, call.id, limit, self.max_calls)
+            site.ledger.admit(tool.name, site.counted_id(call), limit, self.max_calls)
             outcome = "invalid"
             call.args = tool.validate(call.source or given)
             outcome = "answered"

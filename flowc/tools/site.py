@@ -102,6 +102,10 @@ class Site:
         details |= {"id": call.id, "tool": call.name, "secrets": self.secrets}
         publish(Event(type, call.run_id, self.clock.now(), **details), self.listeners)
 
+    def counted_id(self, call: ToolCall) -> str:
+        """The id by which guards count the call: an earlier call's, if it takes over from that."""
+        return call.id
+
     def was_answered(self, call: ToolCall) -> bool:
         """Whether a person has decided this call. That holds, whatever `confirm` says by now."""
         return False

@@ -16,13 +16,13 @@ def dump_halt(halt: BaseException, session: Session) -> Record:
         return {"paused": halt.ids}
     # The other process may never have seen a secret that is in the message.
     error: Any = masked_error(halt, session.secrets)
-    cause = error.__cause__ and dump_error(error.__cause__, session.codec)
-    return {"error": dump_error(error, session.codec), "cause": cause}
+    return {"error": dump_error(error, session.codec)}
 
 
 def load_halt(stored: Record, codec: Codec) -> Any:
     if "paused" in stored:
         return Paused(stored["paused"])
     error = load_error(stored["error"], codec)
-    error.__cause__ = stored["cause"] and load_error(stored["cause"], codec)
+    if cause := stored.get("cause"):  # format 1 has it beside the error
+        error.__cause__ = load_error(cause, codec)
     return error

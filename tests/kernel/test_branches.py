@@ -42,22 +42,6 @@ async def approving_all(node):
     return result.state.out, pauses
 
 
-async def test_a_heartbeat_does_not_hold_up_a_pause(pay, paid):
-    async def node(state, ctx):
-        async def beat():
-            while True:
-                ctx.progress("alive")
-                await asyncio.sleep(0.01)
-
-        heart = asyncio.create_task(beat())
-        try:
-            return {"out": await ctx.call(pay, n=1)}
-        finally:
-            heart.cancel()
-
-    assert (await approving_all(node), paid) == ((10, [1]), [1])
-
-
 async def test_an_anyio_task_group(pay, paid):
     async def node(state, ctx):
         async def branch(n):
@@ -186,3 +170,30 @@ async def test_a_reply_that_only_its_node_can_check_holds_back_the_others(
         await resume(10)
     assert paid == []
     assert ((await resume(2)).status, paid) == ("done", [1])
+
+
+@pytest.mark.parametrize("seconds", [0.01, 1000])
+async def test_a_heartbeat_of_any_pace_does_not_hold_up_a_pause(pay, paid, seconds):
+    async def node(state, ctx):
+        async def beat():
+            while True:
+                ctx.progress("alive")
+                await asyncio.sleep(seconds)
+
+        heart = asyncio.create_task(beat())
+        try:
+            return {"out": await ctx.call(pay, n=1)}
+        finally:
+            heart.cancel()
+
+    assert (await approving_all(node), paid) == ((10, [1]), [1])
+
+
+async def test_a_thread_that_calls_back_into_the_loop(pay, paid):
+    async def node(state, ctx):
+        def blocking(loop):
+            return asyncio.run_coroutine_threadsafe(ctx.call(pay, n=1), loop).result()
+
+        return {"out": await asyncio.to_thread(blocking, asyncio.get_running_loop())}
+
+    assert (await approving_all(node), paid) == ((10, [1]), [1])

@@ -1,5 +1,7 @@
 """What people are shown holds no secret, and nothing that a model hides."""
 
+import asyncio
+import gc
 import json
 import traceback
 from collections import deque, namedtuple
@@ -106,3 +108,26 @@ async def test_so_does_the_task_server():
     async with served(flow) as client:
         await client.service.wait(id := await client.service.run("flow"))
         check_hidden((await client.get(f"/tasks/{id}")).text)
+
+
+async def test_the_ends_of_a_secret_that_pydantic_has_cut_short():
+    def connect(state, ctx):
+        State(n=ctx.deps.get_secret_value())
+
+    runner = FlowRunner(chain(State, connect), deps=SecretStr("Zq7" * 30))
+    with pytest.raises(FlowError) as failed:
+        await runner.run()
+    shown = "".join(traceback.format_exception(failed.value))
+    assert f"'{MASK}...{MASK}'" in shown and "Zq7" not in shown
+
+
+async def test_an_error_that_nothing_awaited_is_neither_logged_nor_stored_bare(tmp_path, caplog):
+    async def node(state, ctx):
+        await asyncio.wait([asyncio.create_task(ctx.call(leak, state=None))])
+        await ctx.ask("Go on?")
+
+    async with FlowRunner(chain(State, node), deps=SecretStr(KEY), store=tmp_path / "db") as runner:
+        await runner.run()
+    gc.collect()
+    for text in (caplog.text, (tmp_path / "db").read_text("latin-1")):
+        assert f"401 for {MASK}" in text and KEY not in text

@@ -19,6 +19,7 @@ GROUPS = [
     "journal",
     "finished",
     "branches",
+    "races",
     "values",
     "changes",
     "deploys",

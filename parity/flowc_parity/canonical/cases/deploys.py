@@ -1,6 +1,7 @@
 """Resuming once a node's code, a prompt, a tool or a class has changed."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, create_model
@@ -183,3 +184,22 @@ def a_renamed_field_does_not_empty_its_thread_unless_forced(kit: Kit) -> Flow[An
     flow = kit.flow("a -> END", state, a={field: "hi"})
     flow.remember = [field]
     return flow
+
+
+@case(
+    paused("", gate("f:a:1:child-#-1/child:y:1"), also="a mail(1)"),
+    Resume(Approve(), changed=True),
+    failed("", "replay", "a", also="a*2 mail(1)", says="'child' has changed"),
+    Resume(),
+    done("a", also="a*2 mail(1) y"),
+)
+def a_subflow_that_a_node_calls_may_not_change_either(kit: Kit) -> Flow[Any]:
+    first = "renamed" if kit.changed else "x"
+    nodes = {first: Call(kit.tool("mail"), args={"n": 1}), "y": node(pause=True)}
+    child = SubFlow(kit.flow(f"child: {first} -> y -> END", Logged, **nodes))
+
+    async def a(s: Any, ctx: Context) -> None:
+        with suppress(Exception):
+            await ctx.call(child)
+
+    return kit.flow("a -> END", a=a)

@@ -3,10 +3,32 @@
 import asyncio
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from typing import Any
 
-from flowc import Answer, Call, Context, Executor, Flow, Map, Tool, ToolCall, tool
-from flowc_parity.canonical.expected import Refused, canceled, done, failed, paused, question
+from flowc import (
+    END,
+    Answer,
+    Approve,
+    Call,
+    Context,
+    Executor,
+    Flow,
+    Map,
+    SubFlow,
+    Tool,
+    ToolCall,
+    tool,
+)
+from flowc_parity.canonical.expected import (
+    Refused,
+    approval,
+    canceled,
+    done,
+    failed,
+    paused,
+    question,
+)
 from flowc_parity.canonical.kit import PATIENCE, Broken, Kit, node, until
 from flowc_parity.canonical.script import Resume, Run, case
 
@@ -36,7 +58,7 @@ def a_retry_takes_a_result_that_came_after_the_tools_timeout(kit: Kit) -> Flow[A
 
 @case(done("a", n=7, also="pay", ledger="pay:ok pay:timeout"))
 def trying_again_by_hand_takes_the_late_result_too(kit: Kit) -> Flow[Any]:
-    pay = late(kit, timeout=TIMEOUT)
+    pay = late(kit, timeout=TIMEOUT, once_per_run=True)
 
     async def a(s: Any, ctx: Context) -> Any:
         try:
@@ -192,3 +214,64 @@ def a_result_is_stored_before_the_node_sees_it(kit: Kit) -> Flow[Any]:
         return {"n": paid}
 
     return kit.flow("a -> END", a=a)
+
+
+@case(done("a | b | a", n=7, also="pay", ledger="pay:ok pay:timeout"))
+def a_loop_back_to_the_node_takes_the_late_result(kit: Kit) -> Flow[Any]:
+    pay = late(kit, timeout=TIMEOUT, once_per_run=True)
+
+    async def a(s: Any, ctx: Context) -> Any:
+        try:
+            return {"n": await ctx.call(pay)}
+        except TimeoutError:
+            await asyncio.sleep(LATE)
+
+    flow = kit.flow("a; b -> a", a=a)
+    flow.route("a", lambda s: END if s.n else "b", ["b", END], max_loops=2)
+    return flow
+
+
+def trying_twice(kit: Kit, checkout: Any) -> Flow[Any]:
+    async def a(s: Any, ctx: Context) -> Any:
+        with suppress(Exception):
+            await ctx.call(checkout)
+        await ctx.call(checkout)
+
+    return kit.flow("a -> END", a=a)
+
+
+@case(
+    paused("", approval("f:a:1:checkout-#-1", "ship", n=2), also="a charge(1) checkout*2"),
+    Resume(Approve()),
+    done("a", also="a charge(1) checkout*3 ship(2)"),
+)
+def a_second_try_at_a_tool_that_timed_out_goes_on_from_its_calls(kit: Kit) -> Flow[Any]:
+    @tool(timeout=2 * TIMEOUT)
+    async def checkout(ctx: Context) -> None:
+        await ctx.call(kit.tool("charge"), n=1)
+        await asyncio.sleep(PATIENCE if kit.count("checkout") == 1 else 0)
+        await ctx.call(kit.tool("ship", confirm=True), n=2)
+
+    return trying_twice(kit, checkout)
+
+
+@case(done("a", also="charge(1) ship(2)*2"))
+def a_second_try_at_a_subflow_goes_on_from_the_call_that_failed(kit: Kit) -> Flow[Any]:
+    charge, ship = kit.tool("charge"), kit.tool("ship", {2: 1})
+    child = kit.flow(
+        "child: x -> y -> END", x=Call(charge, args={"n": 1}), y=Call(ship, args={"n": 2})
+    )
+    return trying_twice(kit, SubFlow(child))
+
+
+@case(done("a", also="charge(1)*2 ship(2)*2 refund(1)"))
+def a_second_try_starts_afresh_if_the_first_was_undone(kit: Kit) -> Flow[Any]:
+    async def checkout(ctx: Context) -> None:
+        await ctx.call(kit.tool("charge"), n=1)
+        try:
+            await ctx.call(kit.tool("ship", {2: 1}), n=2)
+        except Broken:
+            await ctx.call(kit.tool("refund"), n=1)
+            raise
+
+    return trying_twice(kit, checkout)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from flowc import END, Answer, Context, Flow, Map, tool
 from flowc_parity.canonical.expected import done, failed, paused, question
 from flowc_parity.canonical.kit import Broken, Kit, node
@@ -98,14 +100,15 @@ def a_retry_repeats_only_the_failed_call(kit: Kit) -> Flow[Any]:
 @case(
     paused("", ASKED, also="a model(1)"),
     Resume(Answer("x")),
-    done("a", text="x", also="a*2 model(1)*2"),
+    done("a", text="x", also="a*2 model(1) model(2)*2"),
 )
-def a_retry_replays_answers_and_repeats_model_calls(kit: Kit) -> Flow[Any]:
+def a_retry_repeats_only_the_model_calls_after_an_answer(kit: Kit) -> Flow[Any]:
     model = kit.tool("model", kind="model")
 
     async def a(s: Any, ctx: Context) -> Any:
         await ctx.call(model, n=1)
         text = await ctx.ask("Go?")
+        await ctx.call(model, n=2)
         kit.failing("a", 2)(s)
         return {"text": text}
 
@@ -153,3 +156,34 @@ def idempotency_keys_are_stable_and_distinct(kit: Kit) -> Flow[Any]:
         kit.failing("a")(s)
 
     return kit.flow("a -> m -> END", a=a, m=Map(lambda s: [5, 5], note))
+
+
+@case(
+    paused("", ASKED, also="a parse fan_out"),
+    Resume(Answer("")),
+    done("a", out=["int_parsing", "KeyError('k') from Broken()"], also="a parse fan_out"),
+)
+def validation_errors_groups_and_causes_replay_as_they_were(kit: Kit) -> Flow[Any]:
+    def parse() -> None:
+        kit.count("parse")
+        TypeAdapter(int).validate_python("x")
+
+    def fan_out() -> None:
+        kit.count("fan_out")
+        (member := KeyError("k")).__cause__ = Broken()
+        raise ExceptionGroup("some failed", [member])
+
+    async def a(s: Any, ctx: Context) -> Any:
+        caught = []
+        try:
+            await ctx.call(parse)
+        except ValidationError as error:
+            caught.append(error.errors()[0]["type"])
+        try:
+            await ctx.call(fan_out)
+        except* KeyError as group:
+            caught += [f"{each!r} from {each.__cause__!r}" for each in group.exceptions]
+        await ctx.ask("Go?")
+        return {"out": caught}
+
+    return kit.flow("a -> END", a=a)

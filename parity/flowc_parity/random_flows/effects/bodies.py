@@ -186,6 +186,31 @@ class _Branch:
     async def gather(self, step: Step, label: str) -> None:
         self.see(label, sum(await asyncio.gather(*(replace(self).run(p) for p in step.parts))))
 
+    async def completed(self, step: Step, label: str) -> None:
+        async def run(part: tuple[Step, ...]) -> int | Exception:
+            try:
+                return await replace(self).run(part)
+            except Exception as error:  # or asyncio would log it, once another has failed the node
+                return error
+
+        total = 0
+        for task in asyncio.as_completed([run(part) for part in step.parts]):
+            if isinstance(ending := await task, Exception):
+                raise ending
+            total += ending
+        self.see(label, total)
+
+    async def pool(self, step: Step, label: str) -> None:
+        async def work() -> int:
+            total = 0
+            while jobs:
+                total += await replace(self).run(jobs.pop())
+                await _jitter()
+            return total
+
+        jobs = list(step.parts)
+        self.see(label, sum(await asyncio.gather(work(), work())))
+
     async def limited(self, step: Step, label: str) -> None:
         async def in_turn(part: tuple[Step, ...]) -> int:
             await _jitter()

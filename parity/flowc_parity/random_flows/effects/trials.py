@@ -19,6 +19,8 @@ StepKind = Literal[
     "wait_for", "fail",
     # Branches: by `gather`, under a semaphore, in a `TaskGroup`, and in the order that they end.
     "gather", "limited", "group", "race",
+    # Branches by `as_completed`, and as jobs for two workers on a queue.
+    "completed", "pool",
     # A `TaskGroup` whose error is caught; a tool that makes calls itself; a model's tool loop.
     "doomed_group", "nested", "agent",
 ]  # fmt: skip
@@ -73,6 +75,7 @@ _SIMPLE: dict[StepKind, float] = {
 }  # fmt: skip
 _COMPOUND: dict[StepKind, float] = {
     "gather": 5, "group": 3, "limited": 0.3, "race": 1, "doomed_group": 1, "nested": 1, "agent": 2,
+    "completed": 1, "pool": 0.7,
 }  # fmt: skip
 _MANNERS: dict[Manner, float] = {
     "": 8, "sync": 3, "slow": 1, "timeout": 0.5, "approved": 2, "hooked": 0.7,
@@ -85,8 +88,11 @@ def draw(seed: str) -> Trial:
     def step(kinds: dict[StepKind, float], depth: int) -> Step:
         [kind] = chance.choices([*kinds], [*kinds.values()])
         [manner] = chance.choices([*_MANNERS], [*_MANNERS.values()])
-        if kind in ("gather", "limited", "group"):
+        if kind in ("gather", "limited", "group", "completed"):
             return Step(kind, next(labels), parts=several(2, 3, depth + 1))
+        if kind == "pool":
+            jobs = [(step({"once": 1}, depth), step({"pay": 1}, depth)) for _ in range(4)]
+            return Step(kind, next(labels), parts=tuple(jobs))
         if kind == "nested":
             return Step(kind, next(labels), parts=several(1, 1, depth + 1))
         if kind in ("race", "agent"):
