@@ -23,6 +23,12 @@ class Earlier(NamedTuple):
     def suits(self, call: Call) -> bool:
         return self.stem == call.stem or (self.is_turn and call.kind == "turn")
 
+    def is_foreign_to(self, call: Call) -> bool:
+        """Whether another branch made it, and the two have no variable in common."""
+        if self.path == call.place[0] or not (self.about and call.about):
+            return False
+        return set(self.about.split()).isdisjoint(call.about.split())
+
 
 class Variables:
     """Finds the entry of a call whose branch does the work that another branch did before."""

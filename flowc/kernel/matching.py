@@ -130,7 +130,8 @@ class Matching:
                 path = next(iter(calls)).place[0] if each.path is None else each.path
                 alike[likeness(each.stem, path, each.after, each.is_turn)][1].append(each)
             alike.pop(False, None)
-            for made, stored in alike.values():
+            for made, candidates in alike.values():
+                stored = [e for e in candidates if not all(map(e.is_foreign_to, made))]
                 is_placeless = any(earlier.path is None for earlier in stored)
                 askers = {call.branch for call in (calls if is_placeless else made)}
                 if len(askers) == len({earlier.path for earlier in stored}) == 1:

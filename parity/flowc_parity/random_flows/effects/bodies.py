@@ -110,7 +110,7 @@ _PAY: dict[Manner, Tool[..., Any]] = {
     "": Tool(_pay, name="pay"),
     "sync": Tool(_pay_in_thread, name="pay_sync"),
     "slow": Tool(_pay_slowly, name="pay_slow"),
-    "timeout": Tool(_pay_slowly, name="pay_timeout", timeout=_SHORT, retries=9, backoff=0),
+    "timeout": Tool(_pay_slowly, name="pay_timeout", timeout=_SHORT, retries=99, backoff=0),
     "approved": Tool(_pay, name="pay_approved", confirm=True),
     "hooked": Tool(_pay, name="pay_hooked"),
 }
