@@ -6,6 +6,7 @@ from .approval import terminal_approval as terminal_approval
 from .builder import Flow as Flow
 from .codegen.source import StaleCode as StaleCode
 from .codegen.source import load_source as load_source
+from .codegen.source import load_wiring as load_wiring
 from .compiler import compile_flow as compile_flow
 from .errors import ApprovalDenied as ApprovalDenied
 from .errors import ApprovalPending as ApprovalPending
@@ -15,7 +16,9 @@ from .errors import FlowDefinitionError as FlowDefinitionError
 from .errors import FlowError as FlowError
 from .errors import InputError as InputError
 from .errors import InvalidArguments as InvalidArguments
+from .errors import LogGap as LogGap
 from .errors import MissingExtra as MissingExtra
+from .errors import MissingKey as MissingKey
 from .errors import Problem as Problem
 from .errors import ReadOnlyError as ReadOnlyError
 from .errors import ResumeError as ResumeError

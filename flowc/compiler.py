@@ -15,21 +15,42 @@ from typing import Any, TypeVar, Unpack
 from flowc.codegen.definition import Definition
 from flowc.codegen.source import IN_MEMORY, being_compiled
 from flowc.errors import UsageError
+from flowc.hosting.deployment import Probe
+from flowc.hosting.native import NativeClient
+from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import FlowGraph, FlowOf
-from flowc.loading import Origin
+from flowc.loading import Origin, find_wiring, locate
 from flowc.runners.base import Runner, RunnerOptions
 from flowc.runners.local import FlowRunner
-from flowc.targets import LOCAL, Project, Source, find_target
+from flowc.stores import StoreLocation
+from flowc.targets import LOCAL, Project, Source, Target, find_target
 
 S = TypeVar("S")
 _numbers = itertools.count(1)
 
 
-def generate(graph: FlowGraph, target: str, origin: Origin, out: Path) -> Project:
-    """The project as it would stand in the folder `out`. The engine need not be installed."""
+def generate(
+    graph: FlowGraph,
+    target: str,
+    origin: Origin,
+    out: Path,
+    *,
+    deps: str | None = None,
+    executor: str | None = None,
+) -> Project:
+    """The project as it would stand in the folder `out`. The engine need not be installed.
+
+    `deps` and `executor` are references, as `flowc run` takes them.
+    """
     found = find_target(target)
-    reference, root = origin.seen_from((out / found.entry(graph)).parent)
-    return found.generate(Source(graph, Definition(graph), reference, root))
+    folder, wiring = (out / found.entry(graph)).parent, dict[str, str]()
+    if not (given := find_wiring(origin, deps, executor)).has_factories:
+        given.values()  # a wrong reference is refused now, and not once it is deployed
+    for name, named in (("deps", deps), ("executor", executor)):
+        if named:
+            wiring[name], root = at.seen_from(folder) if (at := locate(named)) else (named, None)
+            wiring |= {"root": root} if root else {}
+    return found.generate(Source(graph, Definition(graph), *origin.seen_from(folder), wiring))
 
 
 def write_project(project: Project, out: Path) -> None:
@@ -42,19 +63,8 @@ def compile_flow(flow: FlowOf[S], target: str, **options: Unpack[RunnerOptions])
     """A runner on `target`. It generates the source that `flowc compile` would, and imports it."""
     if target == LOCAL:
         return FlowRunner(flow, **options)
-    graph, found = flow.validate(), find_target(target)
-    found.require()
-    folder, token = Path(tempfile.mkdtemp(prefix="flowc-")), being_compiled.set(graph)
-    try:
-        write_project(found.generate(Source(graph, Definition(graph), IN_MEMORY)), folder)
-        module = _import(folder / found.entry(graph))
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    finally:
-        being_compiled.reset(token)
-    weakref.finalize(module, shutil.rmtree, folder, ignore_errors=True)
-    return found.runner(module, **options)
+    found = find_target(target)
+    return found.runner(_generated_module(flow.validate(), found, Wiring()), **options)
 
 
 def load_compiled(
@@ -62,11 +72,48 @@ def load_compiled(
 ) -> Runner[S]:
     """A runner for the project that `flowc compile` wrote to `out`."""
     found = find_target(target)
-    found.require()
-    entry = out / found.entry(flow.validate())
-    if not entry.is_file():
-        raise UsageError(f"There is no {entry}. Run `flowc compile --target {target} --out {out}`.")
-    return found.runner(_import(entry), **options)
+    return found.runner(_compiled_module(flow.validate(), found, out), **options)
+
+
+def native_client(
+    flow: FlowOf[S], target: str, probe: Probe, source: Path | Wiring, store: StoreLocation = None
+) -> NativeClient[S] | None:
+    """Drives generated code as it is deployed. None if the target has no client of its own.
+
+    `source` is the folder that `flowc compile` wrote, or else the wiring for code that is
+    generated now, which stands for what the flow's module has.
+    """
+    if target == LOCAL or type(found := find_target(target)).native is Target.native:
+        return None
+    with probe.attached():
+        if isinstance(source, Wiring):
+            module = _generated_module(flow.validate(), found, source)
+        else:
+            module = _compiled_module(flow.validate(), found, source)
+    return found.native(module, probe, store)
+
+
+def _generated_module(graph: FlowGraph, target: Target, wiring: Wiring) -> ModuleType:
+    target.require()
+    folder, token = Path(tempfile.mkdtemp(prefix="flowc-")), being_compiled.set((graph, wiring))
+    try:
+        write_project(target.generate(Source(graph, Definition(graph), IN_MEMORY)), folder)
+        module = _import(folder / target.entry(graph))
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    finally:
+        being_compiled.reset(token)
+    weakref.finalize(module, shutil.rmtree, folder, ignore_errors=True)
+    return module
+
+
+def _compiled_module(graph: FlowGraph, target: Target, out: Path) -> ModuleType:
+    target.require()
+    if not (entry := out / target.entry(graph)).is_file():
+        command = f"flowc compile --target {target.name} --out {out}"
+        raise UsageError(f"There is no {entry}. Run `{command}`.")
+    return _import(entry)
 
 
 def _import(file: Path) -> ModuleType:

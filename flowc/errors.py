@@ -90,6 +90,14 @@ class StoreError(FlowcError):
     retryable = False
 
 
+class LogGap(StoreError):
+    """A part of a run's stored log is missing, so its state is unknown."""
+
+
+class MissingKey(StoreError):
+    """Stored secrets cannot be sealed or opened with the keys at hand."""
+
+
 class FlowError(FlowcError):
     """A run failed. `result` holds what had merged, and the run can be resumed."""
 

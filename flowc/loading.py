@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from flowc.errors import UsageError, did_you_mean
+from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import FlowGraph
 from flowc.tools.functions import arity
 
@@ -76,17 +77,38 @@ def load_flow(
     return flow.validate(), dataclasses.replace(origin, name=name)
 
 
-def load_object(reference: str, beside: Origin) -> Any:
-    """What `path.py:name` or `module:name` names, or a bare name in the flow's own module."""
+def find_wiring(
+    flow: Origin | Mapping[str, Any],
+    deps: str | None = None,
+    executor: str | None = None,
+    base: Path | None = None,
+    root: str | None = ".",
+) -> Wiring:
+    """What the references name, or else what the flow's module calls `deps` and `executor`.
+
+    A reference is `path.py:name`, `module:name`, or a bare name in the flow's own module.
+    """
+    own = flow.namespace() if isinstance(flow, Origin) else flow
+
+    def named(reference: str) -> Any:
+        where, name = _split(reference)
+        if name is None:
+            where, name, namespace = "The flow's module", reference, own
+        else:
+            namespace = vars(_load_module(where, base or Path.cwd(), root)[0])
+        if name not in namespace:
+            public = [key for key in namespace if not key.startswith("_")]
+            raise UsageError(f"{where} has no {name!r}. {did_you_mean(name, public)}")
+        return namespace[name]
+
+    found = named(executor) if executor else own.get("executor")
+    return Wiring(named(deps) if deps else own.get("deps"), found, executor)
+
+
+def locate(reference: str) -> Origin | None:
+    """Where a reference of `find_wiring`'s leads, or None if it is a bare name."""
     where, name = _split(reference)
-    if name is None:
-        where, name, namespace = "The flow's module", reference, beside.namespace()
-    else:
-        namespace = vars(_load_module(where, Path.cwd(), ".")[0])
-    if name not in namespace:
-        public = [key for key in namespace if not key.startswith("_")]
-        raise UsageError(f"{where} has no {name!r}. {did_you_mean(name, public)}")
-    return namespace[name]
+    return dataclasses.replace(_load_module(where, Path.cwd(), ".")[1], name=name) if name else None
 
 
 def is_library(file: str | None) -> bool:

@@ -5,20 +5,29 @@ from __future__ import annotations
 import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from flowc.codegen.definition import Definition, import_lines
-from flowc.codegen.layout import quoted
+from flowc.codegen.layout import Expression, quoted
 from flowc.errors import MissingExtra, UsageError, did_you_mean
 from flowc.ir.graph import FlowGraph
 
 if TYPE_CHECKING:
-    from flowc.runners.base import Runner, RunnerOptions
-    from flowc.stores.base import Store
+    from flowc.engine import NativeClient, Probe, Runner, RunnerOptions, Store, StoreLocation
 
+__all__ = [
+    "LOCAL",
+    "Expression",
+    "Project",
+    "Source",
+    "Target",
+    "find_target",
+    "quoted",
+    "target_names",
+]
 LOCAL = "local"
 
 
@@ -31,12 +40,15 @@ class Source:
     #: The FLOW reference, and the folder of its module, as the target's entry file sees them.
     reference: str
     root: str | None = None
+    #: The arguments of `load_wiring`, if `--deps` or `--executor` has named any.
+    wiring: Mapping[str, str] = field(default_factory=dict)
 
     def render(self, package: str, template: str, **values: Any) -> str:
         """A jinja2 template from the package's `templates` folder.
 
         Besides `values` it has `graph`, `reference`, `define` (the source of a function that
-        returns the graph), `flowc_imports(*more_names)` and the filter `quoted`.
+        returns the graph), `wiring` (of the line after it that sets `WIRING`, which needs the name
+        `load_wiring`), `flowc_imports(*more_names)` and the filter `quoted`.
         """
         from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -49,10 +61,13 @@ class Source:
         )
         environment.filters["quoted"] = quoted
         names = self.definition.flowc_names
+        named = [Expression(f"{name}={quoted(text)}") for name, text in self.wiring.items()]
+        wiring = Expression("WIRING = load_wiring(", [Expression("__file__"), *named], ")")
         return environment.get_template(template).render(
             graph=self.graph,
             reference=self.reference,
             define=self.definition.function(self.reference, self.root),
+            wiring=wiring.text(0),
             flowc_imports=lambda *more: "\n".join(import_lines("flowc", {*names, *more})),
             **values,
         )
@@ -86,6 +101,15 @@ class Target(ABC):
     @abstractmethod
     def runner(self, module: ModuleType, **options: Unpack[RunnerOptions]) -> Runner[Any]:
         """A runner for the generated module, which it keeps as `module`."""
+
+    def native(
+        self, module: ModuleType, probe: Probe, store: StoreLocation
+    ) -> NativeClient[Any] | None:
+        """Drives the module's own export through the engine's client, for parity checks.
+
+        None if the engine has no client of its own. The checks then use the runner.
+        """
+        return None
 
     async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:  # noqa: B027
         """Deletes what the engine keeps in a durable store of each (flow name, run id)."""

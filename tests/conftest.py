@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 from support.temporal import temporal, temporal_server  # noqa: F401 - one server for all
 
@@ -12,3 +13,7 @@ os.environ.update(
     OTEL_SDK_DISABLED="true",
     TEMPORAL_VERSION_CHECK_DISABLED="1",
 )
+# The key that flowc makes for a deployed graph is kept there, and not among the user's own files.
+_data_home = tempfile.TemporaryDirectory(prefix="flowc-data-")
+os.environ["XDG_DATA_HOME"] = _data_home.name
+os.environ.pop("FLOWC_SECRET_KEY", None)

@@ -63,7 +63,7 @@ async def test_a_number_that_an_engine_has_rounded_is_refused():
 
 async def test_temporals_client(temporal):
     from flowc_temporal.runtime import connect
-    from flowc_temporal.serving import working
+    from flowc_temporal.runtime.worker import working
 
     client, id, module = await connect(), uuid.uuid4().hex, compile_flow(flow, "temporal").module
     async with working(client, id, module.Workflow, module.Activities()):

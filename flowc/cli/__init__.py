@@ -24,7 +24,7 @@ COMMANDS = {
     "parity": ("flowc_parity.cli:parity", "Check that every target gives the same result."),
     "init": ("flowc_parity.starter:init", "Start a project, with a flow and its checks."),
     "serve": ("flowc.serve.cli:serve", "Serve flows over HTTP."),
-    "worker": ("flowc_temporal.cli:worker", "Run a Temporal worker."),
+    "worker": ("flowc.cli.worker:worker", "Run a Temporal worker."),
 }
 #: How long the process waits at its end for what a timeout left running, in seconds: for tools,
 #: whose results are stored, and then for any other function.

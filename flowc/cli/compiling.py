@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from flowc.cli.failures import FAILED
-from flowc.cli.options import FlowArgument
+from flowc.cli.options import Deps, ExecutorOption, FlowArgument
 from flowc.compiler import generate, write_project
 from flowc.errors import UsageError
 from flowc.loading import load_flow
@@ -30,13 +30,15 @@ def compile_project(
     check: Annotated[
         bool, Option("--check", help="Write nothing. Exit with 1 if the folder is out of date.")
     ] = False,
+    deps: Deps = None,
+    executor: ExecutorOption = None,
 ) -> None:
     """Write a flow as a project that the engine's own tools load."""
     out = out.expanduser()
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out {out} is a file. Give a folder.")
     graph, origin = load_flow(flow)
-    project = generate(graph, target, origin, out)
+    project = generate(graph, target, origin, out, deps=deps, executor=executor)
     for note in project.notes:
         say(f"Note: {note}")
     found = {name: _read(out / name) for name in project.files}

@@ -16,13 +16,12 @@ from flowc.cli.failures import FAILED, INTERRUPTED, PAUSED, report
 from flowc.cli.options import command_store, stored_run
 from flowc.cli.output import print_json, reserve_stdout
 from flowc.cli.replies import reply_options
-from flowc.cli.wiring import wiring
 from flowc.errors import FlowcError, FlowError, ResumeError
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.raised import masked_error
 from flowc.kernel.result import FlowResult
 from flowc.kernel.session import DEFAULT_MAX_STEPS
-from flowc.loading import Origin, load_flow
+from flowc.loading import Origin, find_wiring, load_flow
 from flowc.requests import Reply
 from flowc.runners.base import Runner, RunnerOptions
 from flowc.runners.local import FlowRunner
@@ -98,7 +97,8 @@ class Invocation:
 
     def _require_wiring(self, store: Store, run_id: str) -> None:
         """It is asked for, and not just used again, as a store must never pick code to import."""
-        began = next(iter(store.records(run_id)), {}).get("notes", {})
+        first = next(iter(store.records(run_id)), None)
+        began = first.get("notes", {}) if first and first["type"] == "begin" else {}
         missing = [name for name in _WIRING if name in began and not getattr(self, name)]
         if options := [word for name in missing for word in (f"--{name}", began[name])]:
             raise ResumeError(
@@ -109,7 +109,7 @@ class Invocation:
     @asynccontextmanager
     async def _runner(self, store: Store) -> AsyncIterator[Runner[Any]]:
         async with AsyncExitStack() as cleanup:
-            deps, executor = await wiring(self._origin, cleanup, self.deps, self.executor)
+            deps, executor = await find_wiring(self._origin, self.deps, self.executor).open(cleanup)
             self._secrets = Secrets(deps=DepsSecrets(deps))
             options = RunnerOptions(
                 store=store,

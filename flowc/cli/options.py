@@ -21,6 +21,9 @@ FlowArgument = Annotated[
     str, Argument(metavar="FLOW", help="path.py[:name], module:name or a FlowGram .json file.")
 ]
 RunArgument = Annotated[str, Argument(metavar="RUN_ID", help="The id of a stored run.")]
+_REFERENCE = "name, path.py:name or module:name"
+Deps = Annotated[str | None, Option(metavar="REF", help=f"What ctx.deps is: {_REFERENCE}.")]
+ExecutorOption = Annotated[str | None, Option(metavar="REF", help=f"The Executor: {_REFERENCE}.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 StoreOption = Annotated[
     str | None,

@@ -6,15 +6,19 @@ from typer import Exit, Option
 
 from flowc.cli.inputs import read_input
 from flowc.cli.invocation import Invocation
-from flowc.cli.options import FlowArgument, JsonOption, RunArgument, StoreOption
+from flowc.cli.options import (
+    Deps,
+    ExecutorOption,
+    FlowArgument,
+    JsonOption,
+    RunArgument,
+    StoreOption,
+)
 from flowc.cli.replies import parse_replies
 from flowc.state.json_data import JsonData
 
-_REFERENCE = "name, path.py:name or module:name"
 MaxSteps = Annotated[int | None, Option(metavar="N", help="The most supersteps. [default: 10000]")]
 Concurrency = Annotated[int | None, Option(metavar="N", help="The most nodes that run at once.")]
-Deps = Annotated[str | None, Option(metavar="REF", help=f"What ctx.deps is: {_REFERENCE}.")]
-ExecutorOption = Annotated[str | None, Option(metavar="REF", help=f"The Executor: {_REFERENCE}.")]
 NoPrompt = Annotated[bool, Option("--no-prompt", help="Pause at requests, even on a terminal.")]
 Stream = Annotated[
     bool | None,

@@ -13,7 +13,8 @@ from flowc.cli.options import JsonOption, RunArgument, StoreOption, command_stor
 from flowc.cli.output import print_json, print_table
 from flowc.cli.pruning import delete_runs, prunable
 from flowc.errors import UsageError, did_you_mean
-from flowc.kernel.progress import Progress, Record
+from flowc.kernel.progress import Progress
+from flowc.kernel.records import Record
 from flowc.kernel.result import Status
 from flowc.stores.base import RunInfo, Store
 from flowc.targets import LOCAL, find_target

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from weakref import WeakKeyDictionary
 
 from flowc.ir.graph import END, Action, FlowGraph, Node
 
 Shape = Mapping[str, str]
+_shapes = WeakKeyDictionary[FlowGraph, dict[str, str]]()
 
 
 def shape_of(graph: FlowGraph) -> dict[str, str]:
-    """A description of each part of the flow, by the part's name."""
+    """A description of each part of the flow, by the part's name. Callers share it."""
+    if graph not in _shapes:
+        _shapes[graph] = _describe_parts(graph)
+    return _shapes[graph]
+
+
+def _describe_parts(graph: FlowGraph) -> dict[str, str]:
     shape = {"the start": graph.start}
     shape |= {f"field {name!r}": text for name, text in graph.schema.outline.items()}
     shape |= {f"node {name!r}": _describe(node) for name, node in graph.nodes.items()}

@@ -354,22 +354,21 @@ class Frame:
         self, outcomes: Sequence[Outcome], loops: dict[str, int], changes: Changes
     ) -> None:
         session, position = self.session, self.position
-        step = {
-            "step": position.steps,
-            "nodes": [outcome.node.name for outcome in outcomes],
-            "next": sorted(position.pending),
-            "loops": loops,
-        }
+        nodes, pending = [outcome.node.name for outcome in outcomes], sorted(position.pending)
         if session.sinks and not self.prefix:
             session.record(
                 {
                     "type": "step",
                     "at": session.clock.now(),
-                    **step,
+                    "step": position.steps,
+                    "nodes": nodes,
+                    "next": pending,
+                    "loops": loops,
                     "changes": self.state.delta(changes),
                 }
             )
         if session.listeners:
+            step = {"step": position.steps, "nodes": nodes, "next": pending, "loops": loops}
             delta, public = self.state.delta(changes, thaw), None
             data = step | {"changes": delta}
             if hides_fields(self.state.schema):

@@ -22,7 +22,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from flowc.kernel.progress import Scopes, Sink, put_entry
+from flowc.kernel.progress import Scopes, put_entry
+from flowc.kernel.records import Sink
 from flowc.state.codec import Json
 
 Entry = dict[str, Json]

@@ -1,26 +1,15 @@
-"""A run as plain JSON, and the records that bring it up to date.
-
-Every target stores a run as these records, in its own way. Folding them needs no flow.
-
-- `begin` (`run_id`, `pending`, `changes`): the first state.
-- `edit` (`changes`): fields set between supersteps.
-- `entry` (`scope`, `key`, `entry`): a change to the journal. A null entry removes it.
-- `call` (`index`, `entry`): a line of the ledger.
-- `step` (`step`, `at`, `nodes`, `next`, `loops`, `changes`): a superstep. It empties the journal.
-- `status` (`at`, `status`, `error`): the run started or stopped.
-"""
+"""A run as plain JSON, which its records bring up to date. Folding them needs no flow."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from flowc.kernel.records import Record
 from flowc.state.codec import Json
 from flowc.state.state import apply_delta
 
-Record = dict[str, Json]
-Sink = Callable[[Record], None]
 Scopes = dict[str, dict[str, dict[str, Json]]]
 
 
@@ -50,6 +39,8 @@ class Progress:
             case "begin":
                 vars(self).update(vars(Progress(record["run_id"], pending=list(record["pending"]))))
                 apply_delta(self.values, record["changes"])
+            case "snapshot" | "history":
+                vars(self).update(record["progress"])
             case "edit":
                 apply_delta(self.values, record["changes"])
             case "entry":
@@ -64,10 +55,6 @@ class Progress:
                 self.steps, self.pending, self.journal = record["step"], list(record["next"]), {}
             case "status":
                 self.status, self.error = record["status"], record["error"]
-
-
-def status_record(at: float, status: str, error: Json = None) -> Record:
-    return {"type": "status", "at": at, "status": status, "error": error}
 
 
 def put_entry(scopes: Scopes, scope: str, key: str, entry: dict[str, Json] | None) -> None:

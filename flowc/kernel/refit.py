@@ -10,7 +10,8 @@ from flowc.ir.graph import END, FlowGraph, Node
 from flowc.ir.shape import Shape, differences
 from flowc.kernel.journal import Entry
 from flowc.kernel.outcome import Outcome
-from flowc.kernel.progress import Progress, Record
+from flowc.kernel.progress import Progress
+from flowc.kernel.records import Record
 from flowc.state.codec import Codec, thaw
 from flowc.state.schema import Schema, Values, invalid
 from flowc.state.state import State

@@ -7,7 +7,8 @@ from collections.abc import Collection
 from flowc.errors import ResumeError, did_you_mean
 from flowc.kernel.journal import Entry, Journal, is_inside
 from flowc.kernel.matching import is_call
-from flowc.kernel.progress import Progress, Record
+from flowc.kernel.progress import Progress
+from flowc.kernel.records import Record
 
 _KEPT = ("at", "args", "about", "model", "request", "reply")
 

@@ -15,7 +15,8 @@ from flowc.kernel.journal import FORCED
 from flowc.kernel.late import forget_threads
 from flowc.kernel.outcome import HALTS
 from flowc.kernel.position import Position
-from flowc.kernel.progress import Progress, Record, Scopes, status_record
+from flowc.kernel.progress import Progress, Scopes
+from flowc.kernel.records import BeginRecord, Record, status_record
 from flowc.kernel.rehearsal import rehearse
 from flowc.kernel.replies import check_replies
 from flowc.kernel.result import Failure, FlowResult, Status
@@ -97,7 +98,7 @@ class Run:
     def apply(self, record: Record) -> None:
         """Follows a record that another process made. The sinks get it too, but for a `status`."""
         session, position = self.session, self.frame.position
-        if record["type"] not in ("edit", "step"):
+        if record["type"] != "edit" and record["type"] != "step":
             session.apply(record)
             return
         self.frame.state.apply(record["changes"])
@@ -111,7 +112,7 @@ class Run:
             session.journal.scopes.clear()
         session.record(record)
 
-    def first_record(self) -> Record:
+    def first_record(self) -> BeginRecord:
         """What a store needs of a run that has just begun."""
         return {
             "type": "begin",

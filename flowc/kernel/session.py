@@ -12,10 +12,12 @@ from flowc.errors import Unstorable, UnusableResult, UsageError
 from flowc.events import Event, EventType, Listener, publish
 from flowc.kernel.journal import FORCED, Entry, Journal
 from flowc.kernel.late import LateResults
-from flowc.kernel.progress import Progress, Record, Scopes, Sink
+from flowc.kernel.progress import Progress, Scopes
+from flowc.kernel.records import Record, Sink
 from flowc.kernel.spread import Spread
 from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
 from flowc.state.codec import Codec, Json
+from flowc.state.sealing import Sealer, users_sealer
 from flowc.state.secrets import DepsSecrets, Secrets
 from flowc.tools.executor import Executor
 from flowc.tools.ledger import Ledger, LedgerEntry
@@ -40,6 +42,8 @@ class Options:
     listeners: Sequence[Listener] = ()
     #: Kept with each new run, in the first record of a durable store.
     notes: Mapping[str, str] = field(default_factory=dict)
+    #: Encrypts what an engine stores of the run's secrets.
+    sealer: Sealer = field(default_factory=users_sealer, repr=False, compare=False)
     deps_secrets: DepsSecrets | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:

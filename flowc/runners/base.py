@@ -14,9 +14,11 @@ from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from flowc.errors import FlowError, ResumeError, UsageError
 from flowc.events import Event, Listener
+from flowc.hosting.opening import Begin
 from flowc.ir.graph import FlowLike
 from flowc.kernel.late import collect_threads
-from flowc.kernel.progress import Progress, Record
+from flowc.kernel.progress import Progress
+from flowc.kernel.records import Record
 from flowc.kernel.result import FlowCheckpoint, FlowResult
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
@@ -75,7 +77,9 @@ class Runner(ABC, Generic[S]):
         given: dict[str, Any] = {
             name: value for name, value in options.items() if value is not None
         }
-        self.options = Options(**given)
+        #: What the generated module's `build` takes, to run as this runner does.
+        self._build_options: dict[str, Any] = given | {"sealer": self.store.sealer}
+        self.options = Options(**self._build_options)
         self._registry = Registry(self.graph, self.target, self.options, self.store, self._load)
         self._active: dict[str, ActiveRun] = {}
         self._background: dict[str, asyncio.Task[FlowResult[S]]] = {}
@@ -107,8 +111,10 @@ class Runner(ABC, Generic[S]):
 
     def _log(self, run_id: str, record: Record) -> None:
         """Keeps a run's timeline and ledger in the store. The engine keeps the rest."""
-        if record["type"] in ("step", "call", "status"):
-            self.store.append(run_id, record | {"changes": {}} if "changes" in record else record)
+        if record["type"] == "step":
+            self.store.append(run_id, {**record, "changes": {}})
+        elif record["type"] in ("call", "status"):
+            self.store.append(run_id, record)
 
     # What users call
 
@@ -240,10 +246,8 @@ class Runner(ABC, Generic[S]):
         store, registry = self.store, self._registry
         free_thread = await store.claiming(registry.claim_thread, thread) if thread else None
         try:
-            remembered, superseded = (
-                await registry.remembered(thread, force=force) if thread else (None, [])
-            )
-            run = Run.begin(self.graph, self.options, input, run_id, remembered)
+            log, superseded = await registry.last_done(thread) if thread else (None, [])
+            run = registry.open(log, Begin(input, run_id, force)).run
             info, release = await store.claiming(registry.create, run, thread)
         finally:
             if free_thread:

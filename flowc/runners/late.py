@@ -49,7 +49,9 @@ class StoredLateResults(LateResults):
             return "running"
         release()
         records = await store.io(store.records, self._run_id)
-        return next((r["ending"] for r in records if r.get("thread") == name), {})
+        return next(
+            (r["ending"] for r in records if r["type"] == "late" and r["thread"] == name), {}
+        )
 
 
 def _patiently(call: Callable[[], T]) -> T:

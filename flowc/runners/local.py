@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TypeVar, Unpack
 
 from flowc.ir.graph import FlowOf
-from flowc.kernel.progress import Progress, Record
+from flowc.kernel.progress import Progress
+from flowc.kernel.records import Record
 from flowc.kernel.run import Run
 from flowc.runners.base import Replies, Runner, RunnerOptions
 

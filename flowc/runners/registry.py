@@ -8,21 +8,20 @@ from functools import cached_property
 from typing import NamedTuple
 
 from flowc.errors import ResumeError, StoreError, ThreadBusy, UnknownRun, UsageError, a_type
+from flowc.hosting.log import RunLog
+from flowc.hosting.opening import Begin, Opened, Resume, open_run
 from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import Shape, shape_of
-from flowc.kernel.progress import Progress, Record
-from flowc.kernel.refit import changed_flow, refit, remembered_values
-from flowc.kernel.rerun import rerun_records
+from flowc.kernel.progress import Progress
+from flowc.kernel.records import Record
 from flowc.kernel.result import FlowCheckpoint
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
 from flowc.state.codec import digest
-from flowc.state.schema import Values
 from flowc.stores.base import UNFINISHED, Release, RunInfo, Store
 
 #: Outlasts a process that holds a claim only to see whether the run is alive, in seconds.
 _CLAIM_WAIT = 0.05
-_FORCE = "force=True (--force)"
 
 
 class Restored(NamedTuple):
@@ -55,11 +54,9 @@ class Registry:
         info = RunInfo(run.id, self.graph.name, self.target, thread, self.digest, now, now)
         if release := store.claim(run.id):
             try:
-                first = (
-                    run.first_record() | {"notes": dict(self.options.notes)}
-                    if store.durable
-                    else None
-                )
+                first = run.first_record() if store.durable else None
+                if first:
+                    first["notes"] = dict(self.options.notes)
                 if store.create(info, self.shape, first):
                     return info, release
             except BaseException:
@@ -106,21 +103,17 @@ class Registry:
             raise
         return info, release
 
+    def open(self, log: RunLog | None, order: Begin | Resume) -> Opened:
+        return open_run(self.graph, self.options, log, order, "force=True (--force)")
+
     async def restore(self, info: RunInfo, *, force: bool, rerun: Collection[str] = ()) -> Restored:
         store, stored = self.store, await self.load(info.run_id)
         past = stored or Progress.of((await store.io(store.records, info.run_id))[:1])
         if not past.run_id:
             raise StoreError(f"Run {info.run_id!r} is listed, but the store has lost its progress.")
-        refitting: list[Record] = []
-        if info.shape != self.digest:
-            shape = await store.io(store.shape, info.shape)
-            if not force:
-                raise changed_flow(info.run_id, shape, self.shape, _FORCE)
-            refitting = refit(self.graph, past, shape)
-        for record in (refitting := rerun_records(past, rerun) + refitting):
-            past.apply(record)
-        run = Run.restore(self.graph, self.options, past)
-        run.is_forced = force
+        is_reshaped = info.shape != self.digest
+        shape = await store.io(store.shape, info.shape) if is_reshaped else self.shape
+        run, refitting = self.open(RunLog(past, shape), Resume(force, rerun))
         run.target, run.revision = self.target, info.revision
         if info.status == "canceled":
             run.status = "canceled"
@@ -153,18 +146,17 @@ class Registry:
             raise
         return release
 
-    async def remembered(self, thread: str, *, force: bool) -> tuple[Values, list[str]]:
-        """The thread's remembered fields, and the run that it no longer needs, if there is one."""
+    async def last_done(self, thread: str) -> tuple[RunLog, list[str]]:
+        """The thread's last finished run, and the run that it no longer needs, if there is one."""
         store = self.store
         done = await store.io(self._on_thread, thread, "done")
         if not done:
-            return {}, []
+            return RunLog(), []
         info = await store.io(self.info, done[0].run_id)
         past, shape = await self.load(info.run_id), await store.io(store.shape, info.shape)
         if past is None:
             raise StoreError(f"The store has lost {info.run_id}, the last run on {thread!r}.")
-        values = remembered_values(self.graph, past, shape, None if force else _FORCE)
-        return values, [older.run_id for older in done[1:]]
+        return RunLog(past, shape), [older.run_id for older in done[1:]]
 
     def _on_thread(self, thread: str, *statuses: str) -> list[RunInfo]:
         return self.store.runs(flow=self.graph.name, thread=thread, statuses=statuses, limit=2)

@@ -8,10 +8,9 @@ from typer import Argument, Option
 
 from flowc.canvas.settings import MIB, default_settings
 from flowc.cli.invocation import run_to_end
-from flowc.cli.options import StoreOption
-from flowc.cli.running import Concurrency, Deps, ExecutorOption, MaxSteps
-from flowc.cli.wiring import wiring
-from flowc.loading import load_flow
+from flowc.cli.options import Deps, ExecutorOption, StoreOption
+from flowc.cli.running import Concurrency, MaxSteps
+from flowc.loading import find_wiring, load_flow
 from flowc.serve.access import TOKEN_VARIABLE, Access
 from flowc.serve.bounds import Bounds
 from flowc.serve.service import TaskService
@@ -88,7 +87,7 @@ def serve(
                 concurrency=concurrency,
             )
             for graph, origin in loaded:
-                its_deps, its_executor = await wiring(origin, cleanup, deps, executor)
+                its_deps, its_executor = await find_wiring(origin, deps, executor).open(cleanup)
                 service.add(graph, deps=its_deps, executor=its_executor)
             server = Server(service, access, host, port)
             await cleanup.enter_async_context(service)

@@ -6,11 +6,13 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from flowc.ir.shape import Shape
-from flowc.kernel.progress import Record, status_record
+from flowc.kernel.records import Record, status_record
 from flowc.kernel.result import Status
+from flowc.state.sealing import Sealer
 from flowc.tools.functions import as_async
 
 T = TypeVar("T")
@@ -43,6 +45,14 @@ class Store(ABC):
 
     #: Whether runs outlive the process. Only such a store is given records.
     durable = False
+
+    @cached_property
+    def sealer(self) -> Sealer:
+        """Seals the secrets of its runs, also where an engine stores them."""
+        return Sealer(self._kept_key)
+
+    def _kept_key(self, offered: str | None) -> str | None:
+        return offered  # its runs end with the process, and the sealer remembers it until then
 
     @abstractmethod
     def create(self, info: RunInfo, shape: Shape, first: Record | None) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 
 from flowc.ir.shape import Shape
-from flowc.kernel.progress import Record
+from flowc.kernel.records import Record
 from flowc.stores.base import Release, RunInfo, Store
 
 

@@ -24,12 +24,12 @@ _SETUP_LOCK = 0x666C6F7763
 
 
 class PostgresStore(SqlStore):
+    dialect = "postgresql"
     serial = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
 
     def __init__(self, url: str) -> None:
         super().__init__(_without_password(url))
-        #: The URL as given, password included. Show `name` instead.
-        self.url = url
+        self.location = url
         self._connection: psycopg.Connection[Any] | None = None
         self._held: set[int] = set()  # the server would grant a connection its own lock again
 
@@ -89,7 +89,7 @@ class PostgresStore(SqlStore):
             raise self._unusable(cause, "Check the server, its disk and the URL") from None
 
     def _connect(self) -> psycopg.Connection[Any]:
-        settings: dict[str, Any] = {"connect_timeout": 10} | conninfo_to_dict(self.url)
+        settings: dict[str, Any] = {"connect_timeout": 10} | conninfo_to_dict(self.location)
         connection = psycopg.connect(autocommit=True, **settings)
         weakref.finalize(self, connection.close)
         execute = partial(_execute, connection)

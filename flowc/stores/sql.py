@@ -16,16 +16,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 from flowc.errors import StoreError
 from flowc.forks import ForkAware
 from flowc.ir.shape import Shape
-from flowc.kernel.progress import Record
+from flowc.kernel.records import Record
 from flowc.state.codec import dumps
 from flowc.stores.base import Release, RunInfo, Store
 
-#: Format 2 has the same tables as format 1. Its journals say more, which format 1 would misread.
+#: Format 2 adds a table for a key. Its journals say more, and its secrets are sealed.
 FORMAT = 2
 #: How long queued records wait for others to share their write, in seconds.
 BATCH_DELAY = 0.015
@@ -38,7 +38,9 @@ Statement = tuple[str, Sequence[Any]]
 
 _COLUMNS = "run_id, flow, target, thread, shape, created, updated, status, revision, pending, error"
 _MARK_FORMAT = f"INSERT INTO flowc_format VALUES ({FORMAT}) ON CONFLICT DO NOTHING"
+_KEY_TABLE = "CREATE TABLE IF NOT EXISTS flowc_key (one INTEGER PRIMARY KEY, key TEXT NOT NULL)"
 _TABLES = (
+    _KEY_TABLE,
     "CREATE TABLE IF NOT EXISTS flowc_format (version INTEGER PRIMARY KEY)",
     "CREATE TABLE IF NOT EXISTS flowc_shapes (digest TEXT PRIMARY KEY, shape TEXT NOT NULL)",
     """CREATE TABLE IF NOT EXISTS flowc_runs (
@@ -57,6 +59,9 @@ _TABLES = (
 
 class SqlStore(Store, ForkAware):
     durable = True
+    dialect: Literal["sqlite", "postgresql"]
+    #: The file's path, or the URL with its password, for an engine to open. Show `name` instead.
+    location: str
     #: How this database declares an increasing primary key.
     serial: str
 
@@ -122,11 +127,12 @@ class SqlStore(Store, ForkAware):
             )
 
     def create(self, info: RunInfo, shape: Shape, first: Record | None) -> bool:
+        text = self._packed([first] if first else [])
         with self._writing(info, shape) as execute:
             marks = ", ".join("?" * len(row := _row(info)))
             insert = f"INSERT INTO flowc_runs ({_COLUMNS}) VALUES ({marks}) ON CONFLICT DO NOTHING"
             if created := bool(execute(insert, row).rowcount):
-                _write_batch(execute, info.run_id, [first] if first else [])
+                _write_batch(execute, info.run_id, text)
             return created
 
     def update(self, info: RunInfo, shape: Shape | None = None) -> None:
@@ -226,7 +232,7 @@ class SqlStore(Store, ForkAware):
                 raise self._damaged(f"a record of run {run_id!r} is missing")
             if not isinstance(text, str) or zlib.crc32(text.encode()) != checksum:
                 raise self._damaged(f"a record of run {run_id!r} fails its checksum")
-            records += self._parse(text)
+            records += self._parse(self.sealer.unseal(text))
         return records
 
     def request_cancel(self, run_id: str) -> None:
@@ -261,11 +267,11 @@ class SqlStore(Store, ForkAware):
             for run_id, record in queued:
                 batches.setdefault(run_id, []).append(record)
             try:
+                texts = {run_id: self._packed(records) for run_id, records in batches.items()}
                 with self._transaction(write=True) as execute:
-                    if not self._is_current:  # reading alone leaves it open to older releases
-                        execute(_MARK_FORMAT)
-                    for run_id, records in batches.items():
-                        _write_batch(execute, run_id, records)
+                    self._upgrade(execute)
+                    for run_id, text in texts.items():
+                        _write_batch(execute, run_id, text)
                     for statement in chain.from_iterable(deferred):
                         execute(*statement)
                     if info and shape and info.shape not in self._saved_shapes:
@@ -284,6 +290,28 @@ class SqlStore(Store, ForkAware):
                 self._deferred.popleft()
             if info and shape:
                 self._saved_shapes.add(info.shape)
+
+    def _upgrade(self, execute: Execute) -> None:
+        """Before a write. Reading alone leaves a store open to older releases."""
+        if not self._is_current:
+            execute(_MARK_FORMAT)  # first, as another process that is at this point then waits
+            execute(_KEY_TABLE)
+
+    def _packed(self, records: list[Record]) -> str:
+        return self.sealer.seal_secrets(dumps(records))
+
+    def _kept_key(self, offered: str | None) -> str | None:
+        # In a transaction of its own, so that nothing is sealed with a key that is rolled back.
+        with self._lock, self._transaction(write=bool(offered)) as execute:
+            if offered:
+                self._upgrade(execute)
+                execute("INSERT INTO flowc_key VALUES (1, ?) ON CONFLICT DO NOTHING", (offered,))
+            else:
+                self._check_format(execute)
+                if not self._is_current:
+                    return None
+            row = execute("SELECT key FROM flowc_key").fetchone()
+        return str(row[0]) if row else None
 
     def _info(self, row: Sequence[Any]) -> RunInfo:
         return RunInfo(*row[:-2], *map(self._parse, row[-2:]))
@@ -317,8 +345,7 @@ def key_hash(key: str) -> bytes:
     return hashlib.blake2b(key.encode(errors="backslashreplace"), digest_size=16).digest()
 
 
-def _write_batch(execute: Execute, run_id: str, records: list[Record]) -> None:
-    text = dumps(records)
+def _write_batch(execute: Execute, run_id: str, text: str) -> None:
     execute(
         """INSERT INTO flowc_log (run_id, batch, checksum, records) VALUES
         (?, (SELECT coalesce(max(batch), 0) + 1 FROM flowc_log WHERE run_id = ?), ?, ?)""",

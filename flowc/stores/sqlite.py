@@ -27,11 +27,13 @@ in_forked_child(lambda: _creating.release() if _creating.locked() else None)
 
 
 class SqliteStore(SqlStore):
+    dialect = "sqlite"
     serial = "INTEGER PRIMARY KEY"
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
-        super().__init__(str(self.path))
+        self.location = str(self.path)
+        super().__init__(self.location)
         self._claims = Path(f"{self.path}.claims")
         self._connection: sqlite3.Connection | None = None
         self._descriptors: set[int] = set()

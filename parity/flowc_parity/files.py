@@ -5,16 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from flowc.cli.wiring import wiring
 from flowc.errors import UsageError, did_you_mean
 from flowc.ir.graph import FlowGraph
-from flowc.loading import Origin, load_flow
+from flowc.loading import Origin, find_wiring, load_flow
 from flowc.state.json_data import JsonData
 from flowc_parity.document import Document, Location
 from flowc_parity.naming import SUFFIXES
@@ -65,7 +63,7 @@ def load_scenarios(file: str | os.PathLike[str]) -> list[Scenario]:
 
 def for_origin(scenario: Scenario, origin: Origin, deps: Any, executor: Any) -> Scenario:
     """Gives a scenario what `flowc run` would: its module's wiring, and a canvas's inputs."""
-    scenario.wiring = partial(wiring, origin, deps=deps, executor=executor)
+    scenario.wiring = lambda cleanup: find_wiring(origin, deps, executor).open(cleanup)
     scenario.is_json = True
     if origin.is_canvas:
         from flowc.canvas import canvas_input

@@ -92,7 +92,8 @@ class Playing:
         scenario, player = self._scenario, self._player
         deps, own = scenario.deps, scenario.executor or Executor()
         if scenario.wiring:
-            deps, own = await scenario.wiring(cleanup)
+            deps, found = await scenario.wiring(cleanup)
+            own = found or Executor()
 
         async def intercept(call: ToolCall, proceed: Proceed) -> Any:
             return await player(

@@ -159,7 +159,7 @@ class Scenario(Shared, Turns):
     deps: Any = None
     executor: Executor | None = None
     #: Makes `deps` and `executor` afresh for each target, in place of those two.
-    wiring: Callable[[AsyncExitStack], Awaitable[tuple[Any, Executor]]] | None = None
+    wiring: Callable[[AsyncExitStack], Awaitable[tuple[Any, Executor | None]]] | None = None
     #: Where it is written, for messages.
     file: Path | None = None
     line: int | None = None

@@ -1,5 +1,5 @@
 """The Google ADK target. Generating needs no ADK: only `runtime` and `runner` import it."""
 
-from flowc_adk.generator import AdkTarget
+from flowc_adk.compile.generator import AdkTarget
 
 target = AdkTarget()

@@ -16,17 +16,12 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Command
 from typing_extensions import TypedDict
 
-from flowc.codegen.source import StaleCode
-from flowc.ir.graph import FlowGraph
-from flowc.ir.shape import Shape, shape_of
-from flowc.kernel.progress import Record
-from flowc.kernel.session import Options
-from flowc.tools.loop import KeptLoop
-from flowc_langgraph.channels import Current, Input, Log, View, Whole
-from flowc_langgraph.invocation import HANDOVER, Goto, Invocation
-from flowc_langgraph.layout import RESERVED, Layout
-from flowc_langgraph.recorder import LOG
-from flowc_langgraph.shown import WHOLE
+from flowc.engine import FlowGraph, KeptLoop, Options, Record, Shape, StaleCode, shape_of
+from flowc_langgraph.compile.analysis import RESERVED, Layout
+from flowc_langgraph.runtime.channels import Current, Input, Log, View, Whole
+from flowc_langgraph.runtime.invocation import HANDOVER, Goto, Invocation
+from flowc_langgraph.runtime.recorder import LOG
+from flowc_langgraph.runtime.state_view import WHOLE
 
 #: LangGraph writes the whole input to `__root__`. To fields, it would drop unknown keys.
 _INPUT, _CURRENT = "__root__", "flowc:invocation"
@@ -105,7 +100,7 @@ class Steps:
 
     @property
     def shape_record(self) -> Record:
-        return {"type": "shape", "shape": self.shape}
+        return {"type": "shape", "shape": dict(self.shape)}
 
     def compile(
         self, builder: StateGraph[Any], checkpointer: Checkpointer, *, name: str

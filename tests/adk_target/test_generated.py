@@ -15,7 +15,7 @@ from flowc.compiler import generate, load_compiled, write_project
 from flowc.loading import Origin
 from flowc.targets import Source
 from flowc_adk import target
-from flowc_adk.stages import STEPPER, plan_stages
+from flowc_adk.compile.stages import STEPPER, plan_stages
 
 
 def project(flow):

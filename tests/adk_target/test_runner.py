@@ -14,7 +14,7 @@ from support.postgres import fresh_database
 from flowc import END, Answer, Approve, Deny, Executor, Flow, FlowError, StoreError, compile_flow
 from flowc.runners import base
 from flowc_adk import target
-from flowc_adk.sessions import Sessions
+from flowc_adk.client.sessions import Sessions
 
 GATE = "flow:b:1:gate"
 

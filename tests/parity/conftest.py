@@ -6,8 +6,8 @@ from flowc_parity.canonical.processes import PRELOAD
 PRELOAD += [
     "flowc.ir.validation",
     "flowc.stores.postgres",
-    "flowc_adk.runner",
-    "flowc_langgraph.runner",
+    "flowc_adk.client.runner",
+    "flowc_langgraph.client.runner",
     "flowc_langgraph.steps",
     "flowc_parity.canonical",
     "google.adk.agents.llm_agent",

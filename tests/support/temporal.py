@@ -97,8 +97,8 @@ def with_a_worker_beside(module, **options):
 
     The two share the flow's closures and the options, but all else goes through the server.
     """
-    from flowc_temporal.runner import TemporalRunner
-    from flowc_temporal.serving import working
+    from flowc_temporal.client.runner import TemporalRunner
+    from flowc_temporal.runtime.worker import working
 
     stack = AsyncExitStack()
     module.TASK_QUEUE += f"-{os.urandom(6).hex()}"  # other tests' flows have the same shape

@@ -66,7 +66,7 @@ async def test_a_long_loop_with_a_growing_list_continues_as_new(
     either_worker, temporal, monkeypatch
 ):
     if not FULL:
-        monkeypatch.setattr("flowc_temporal.workflow._HISTORY_EVENTS", 200)
+        monkeypatch.setattr("flowc_temporal.runtime.workflow._HISTORY_EVENTS", 200)
 
     async def grow(state):
         return {"lines": f"{len(state.lines):0200}"}
@@ -104,8 +104,8 @@ async def test_a_10_mb_state_stays_out_of_the_history(either_worker):
 
 
 async def test_a_wide_superstep_continues_as_new_half_way(either_worker, monkeypatch):
-    monkeypatch.setattr("flowc_temporal.workflow._HISTORY_EVENTS", 30)
-    monkeypatch.setattr("flowc_temporal.workflow._WINDOW", 4)
+    monkeypatch.setattr("flowc_temporal.runtime.workflow._HISTORY_EVENTS", 30)
+    monkeypatch.setattr("flowc_temporal.runtime.workflow._WINDOW", 4)
     ran, names = [], [f"n{n:02}" for n in range(24)]
 
     def work(name):
@@ -128,7 +128,7 @@ async def test_a_wide_superstep_continues_as_new_half_way(either_worker, monkeyp
 
 
 async def test_a_superstep_past_the_limit_fails_with_its_cause(monkeypatch):
-    monkeypatch.setattr("flowc_temporal.workflow.MAX_WIDTH", 1)
+    monkeypatch.setattr("flowc_temporal.runtime.workflow.MAX_WIDTH", 1)
     flow = Flow("wide", Big)
     for name, to in (("fork", ["a", "b"]), ("a", END), ("b", END)):
         flow.node(name, lambda s: None)

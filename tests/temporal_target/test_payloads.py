@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from flowc import END, Approve, Deny, Flow, FlowError, StoreError, compile_flow, tool
 from flowc.cli import execute
-from flowc_temporal.payloads import Payloads, weight
+from flowc_temporal.runtime.payloads import Payloads, weight
 
 
 class Note(BaseModel):

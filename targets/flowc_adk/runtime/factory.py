@@ -6,9 +6,8 @@ from typing import Any
 
 from google.adk.workflow import START, Workflow
 
-from flowc.ir.graph import FlowGraph
-from flowc.kernel.session import Options
-from flowc_adk.names import forced_name
+from flowc.engine import FlowGraph, Options
+from flowc_adk.compile.names import forced_name
 from flowc_adk.runtime.nodes import Alone, End, Merge, Pause, Sibling, Start, Stepper
 from flowc_adk.runtime.program import Program
 

@@ -14,11 +14,8 @@ from typing import Any
 
 from google.adk import Context, Event
 
-from flowc.errors import StoreError
-from flowc.ir.shape import Shape
-from flowc.kernel.progress import Progress, Record
-from flowc.state.codec import dumps
-from flowc_adk.names import unforced
+from flowc.engine import Progress, Record, Shape, StoreError, dumps
+from flowc_adk.compile.names import unforced
 
 KEY = "flowc"
 _SECRET = '"$":"secret"'

@@ -13,18 +13,14 @@ from google.adk import Context, Event
 from google.adk.events import EventActions
 from google.adk.sessions import InMemorySessionService
 
-from flowc import events
-from flowc.kernel.late import LINGER, LateResults
-from flowc.kernel.outcome import HALTS, Halt, Outcome
-from flowc.kernel.progress import Record
-from flowc.kernel.run import Run
-from flowc.requests import Reply
+from flowc.engine import HALTS, LINGER, Halt, LateResults, Outcome, Record, Reply, Run
+from flowc.engine import Event as FlowEvent
 from flowc_adk.runtime import messages
-from flowc_adk.runtime.ending import report
+from flowc_adk.runtime.edges import NEXT, miswired
+from flowc_adk.runtime.final_event import report
 from flowc_adk.runtime.history import KEY, History, pack
 from flowc_adk.runtime.program import Program
 from flowc_adk.runtime.salvage import salvage
-from flowc_adk.runtime.wiring import NEXT, miswired
 
 T = TypeVar("T")
 #: How long finished work waits for more, to be stored in one event, in seconds.
@@ -115,7 +111,7 @@ class Invocation:
             self._wake_a_watch()
         await asyncio.shield(self._saved)
 
-    def stream(self, event: events.Event) -> None:
+    def stream(self, event: FlowEvent) -> None:
         """A listener that hands tokens and progress to the ADK node that they come from."""
         if event.type in ("token", "progress") and (
             watch := self._watches.get(re.split(r"[/\[]", event.path, maxsplit=1)[0])
@@ -229,7 +225,7 @@ class _Watch:
     __slots__ = ("_waiter", "streamed")
 
     def __init__(self) -> None:
-        self.streamed: deque[events.Event] = deque()
+        self.streamed: deque[FlowEvent] = deque()
         self._waiter: asyncio.Future[None] | None = None
 
     def woken(self) -> asyncio.Future[None]:

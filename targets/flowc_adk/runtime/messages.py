@@ -11,13 +11,23 @@ from typing import Any
 from google.adk import Event
 from google.genai import types
 
-from flowc import events
-from flowc.errors import InputError, ResumeError
-from flowc.ir.graph import FlowGraph
-from flowc.parsing import parse_json
-from flowc.requests import Answer, Reply, Request, as_json_reply, reply_from_dict
-from flowc.state.codec import Json, plain
-from flowc.state.json_data import JsonData, as_json_data, read_number
+from flowc.engine import (
+    Answer,
+    FlowGraph,
+    InputError,
+    Json,
+    JsonData,
+    Reply,
+    Request,
+    ResumeError,
+    as_json_data,
+    as_json_reply,
+    parse_json,
+    plain,
+    read_number,
+    reply_from_dict,
+)
+from flowc.engine import Event as FlowEvent
 
 REQUEST_INPUT = "adk_request_input"
 #: How text begins if it was meant as a JSON object, well formed or not.
@@ -98,7 +108,7 @@ def saying(shown: Json, *, thought: bool = False) -> types.Content:
     return types.Content(role="model", parts=[part])
 
 
-def partial_event(event: events.Event) -> Event:
+def partial_event(event: FlowEvent) -> Event:
     """A token, or a progress message, which is marked as a thought to keep it out of the reply."""
     shown = event.to_dict()
     content = saying(shown["data"], thought=event.type == "progress")

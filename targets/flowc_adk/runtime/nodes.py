@@ -11,16 +11,13 @@ from google.adk import Context, Event
 from google.adk.workflow import Node, Workflow
 from pydantic import PrivateAttr
 
-from flowc.ir.graph import FlowGraph
-from flowc.kernel.frame import all_of
-from flowc.kernel.outcome import HALTS, Outcome
-from flowc.kernel.position import ready_among
-from flowc_adk.names import node_name
+from flowc.engine import HALTS, FlowGraph, Outcome, all_of, ready_among
+from flowc_adk.compile.names import node_name
+from flowc_adk.runtime.edges import ANY, NEXT, miswired
 from flowc_adk.runtime.history import own_events
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.opening import open_run
 from flowc_adk.runtime.program import Program
-from flowc_adk.runtime.wiring import ANY, NEXT, miswired
 
 
 class Start(Node):

@@ -8,14 +8,19 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from google.adk import Context, Event
 
-from flowc.errors import ResumeError, ThreadBusy
-from flowc.ir.shape import shape_of
-from flowc.kernel.refit import changed_flow, refit, remembered_values
-from flowc.kernel.rerun import rerun_records
-from flowc.kernel.run import Run
-from flowc.state.codec import digest
-from flowc.state.schema import Values
-from flowc_adk.names import unforced
+from flowc.engine import (
+    ResumeError,
+    Run,
+    ThreadBusy,
+    Values,
+    changed_flow,
+    digest,
+    refit,
+    remembered_values,
+    rerun_records,
+    shape_of,
+)
+from flowc_adk.compile.names import unforced
 from flowc_adk.runtime import messages
 from flowc_adk.runtime.history import KEY, History, own_events
 from flowc_adk.runtime.invocation import Invocation, memory_service

@@ -7,11 +7,8 @@ from typing import TYPE_CHECKING
 
 from google.adk.workflow import Workflow
 
-from flowc.ir.graph import FlowGraph
-from flowc.ir.shape import shape_of
-from flowc.kernel.session import Options
-from flowc.state.codec import dumps
-from flowc_adk.runtime.wiring import Wiring
+from flowc.engine import FlowGraph, Options, dumps, shape_of
+from flowc_adk.runtime.edges import Wiring
 
 if TYPE_CHECKING:
     from flowc_adk.runtime.invocation import Invocation

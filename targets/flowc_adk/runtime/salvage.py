@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 
 from google.adk import Context, Event
 
-from flowc.kernel.progress import Record
+from flowc.engine import Record
 from flowc_adk.runtime.history import KEY, History, own_events, pack
 
 

@@ -17,6 +17,7 @@ from flowc import (
     Approve,
     FlowError,
     FlowResult,
+    ResumeError,
     Runner,
     TimedOut,
     UnknownRun,
@@ -141,6 +142,9 @@ async def _cancelled_after(
         if not stretch.done():
             with suppress(UnknownRun):
                 await runner.cancel(playing.run_id)
+            with suppress(ResumeError):  # the cancel has withdrawn what it was about to answer
+                return await stretch
+            return await runner.get(playing.run_id)
         return await stretch
     finally:
         diary.on_note = lambda: None

@@ -1,0 +1,187 @@
+"""All that a target may import of flowc at run time. Its compiler also has `flowc.targets`.
+
+`docs/writing-a-target.md` shows the main names at work.
+"""
+
+from flowc.actions.call import Call
+from flowc.actions.map import Map
+from flowc.actions.subflow import SubFlow
+from flowc.codegen.source import StaleCode
+from flowc.errors import (
+    ApprovalDenied,
+    FlowcError,
+    FlowError,
+    InputError,
+    LogGap,
+    MissingExtra,
+    MissingKey,
+    ResumeError,
+    StoreError,
+    ThreadBusy,
+    Unstorable,
+    UsageError,
+)
+from flowc.events import Event, Listener, publish
+from flowc.forks import ForkAware
+from flowc.hosting.deployment import Deployment, Probe
+from flowc.hosting.log import RunLog, pack, request_tag, shape_record, unpack
+from flowc.hosting.native import ClientMisled, Inexpressible, NativeClient, Place, Seen
+from flowc.hosting.opening import Begin, Opened, Resume, open_run
+from flowc.hosting.supersteps import Supersteps
+from flowc.hosting.wiring import Wiring
+from flowc.ir.graph import END, Action, FlowGraph, Node
+from flowc.ir.shape import Shape, differences, shape_of
+from flowc.kernel.context import Context
+from flowc.kernel.frame import Frame, all_of
+from flowc.kernel.journal import FORCED
+from flowc.kernel.late import LINGER, Ending, LateResults
+from flowc.kernel.outcome import HALTS, Halt, Outcome
+from flowc.kernel.position import Position, ready_among
+from flowc.kernel.progress import Progress, Scopes
+from flowc.kernel.raised import dump_error, load_error, masked_error
+from flowc.kernel.records import Record
+from flowc.kernel.refit import changed_flow, refit, remembered_values
+from flowc.kernel.rerun import rerun_records
+from flowc.kernel.result import FlowResult
+from flowc.kernel.run import Run
+from flowc.kernel.session import DEFAULT_MAX_STEPS, Options, Session, Slot
+from flowc.kernel.tasks import TaskWatch, is_cancellation
+from flowc.parsing import parse_json
+from flowc.requests import Answer, Paused, Reply, Request, as_json_reply, reply_from_dict
+from flowc.runners.base import Replies, Runner, RunnerOptions
+from flowc.state.codec import Codec, Json, digest, dumps, plain, thaw
+from flowc.state.json_data import JsonData, as_json_data, read_number
+from flowc.state.schema import Values
+from flowc.state.sealing import Sealer, holds_secret, is_sealed, users_sealer
+from flowc.state.secrets import Secrets
+from flowc.state.shown import shown_state
+from flowc.state.state import State, apply_delta
+from flowc.stores import StoreLocation, open_store
+from flowc.stores.base import UNFINISHED, RunInfo, Store
+from flowc.stores.sql import BUSY_TIMEOUT, SqlStore
+from flowc.tools.executor import Executor
+from flowc.tools.functions import arity, as_async
+from flowc.tools.ledger import Ledger, LedgerEntry
+from flowc.tools.loop import KeptLoop
+from flowc.tools.tool import Tool, in_node
+
+__all__ = [
+    "BUSY_TIMEOUT",
+    "DEFAULT_MAX_STEPS",
+    "END",
+    "FORCED",
+    "HALTS",
+    "LINGER",
+    "UNFINISHED",
+    "Action",
+    "Answer",
+    "ApprovalDenied",
+    "Begin",
+    "Call",
+    "ClientMisled",
+    "Codec",
+    "Context",
+    "Deployment",
+    "Ending",
+    "Event",
+    "Executor",
+    "FlowError",
+    "FlowGraph",
+    "FlowResult",
+    "FlowcError",
+    "ForkAware",
+    "Frame",
+    "Halt",
+    "Inexpressible",
+    "InputError",
+    "Json",
+    "JsonData",
+    "KeptLoop",
+    "LateResults",
+    "Ledger",
+    "LedgerEntry",
+    "Listener",
+    "LogGap",
+    "Map",
+    "MissingExtra",
+    "MissingKey",
+    "NativeClient",
+    "Node",
+    "Opened",
+    "Options",
+    "Outcome",
+    "Paused",
+    "Place",
+    "Position",
+    "Probe",
+    "Progress",
+    "Record",
+    "Replies",
+    "Reply",
+    "Request",
+    "Resume",
+    "ResumeError",
+    "Run",
+    "RunInfo",
+    "RunLog",
+    "Runner",
+    "RunnerOptions",
+    "Scopes",
+    "Sealer",
+    "Secrets",
+    "Seen",
+    "Session",
+    "Shape",
+    "Slot",
+    "SqlStore",
+    "StaleCode",
+    "State",
+    "Store",
+    "StoreError",
+    "StoreLocation",
+    "SubFlow",
+    "Supersteps",
+    "TaskWatch",
+    "ThreadBusy",
+    "Tool",
+    "Unstorable",
+    "UsageError",
+    "Values",
+    "Wiring",
+    "all_of",
+    "apply_delta",
+    "arity",
+    "as_async",
+    "as_json_data",
+    "as_json_reply",
+    "changed_flow",
+    "differences",
+    "digest",
+    "dump_error",
+    "dumps",
+    "holds_secret",
+    "in_node",
+    "is_cancellation",
+    "is_sealed",
+    "load_error",
+    "masked_error",
+    "open_run",
+    "open_store",
+    "pack",
+    "parse_json",
+    "plain",
+    "publish",
+    "read_number",
+    "ready_among",
+    "refit",
+    "remembered_values",
+    "reply_from_dict",
+    "request_tag",
+    "rerun_records",
+    "shape_of",
+    "shape_record",
+    "shown_state",
+    "thaw",
+    "unpack",
+    "users_sealer",
+]

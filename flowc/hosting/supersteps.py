@@ -1,0 +1,95 @@
+"""Takes a run through its supersteps for an engine, which decides where each visit runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from flowc.kernel.outcome import HALTS, Halt, Outcome
+from flowc.kernel.run import Run
+from flowc.requests import Reply
+
+
+class Supersteps:
+    """`start` it, and `visit` the nodes that `advance` names, until it names none.
+
+    An engine that merges in a node of its own calls `open`, `visit` and `commit` instead, and ends
+    the run itself. Either way, a superstep that another process began is taken up where it was.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run, self._frame = run, run.frame
+        #: What stopped the run, once `advance` has ended it.
+        self.halt: Halt | None = None
+        self._put_off: Halt | None = None
+        #: The nodes of the open superstep, in order, and how each has ended so far.
+        self._outcomes: dict[str, Outcome | None] = {}
+
+    def start(self, replies: Mapping[str, Reply] | None = None) -> None:
+        """Begins or resumes, with replies that passed `run.check`. `open` raises any denial."""
+        try:
+            self.run.start(replies)
+        except HALTS as denial:
+            self._put_off = denial
+
+    async def open(self) -> list[str]:
+        """The superstep's nodes, once all their gates are approved. Raises a `Halt`."""
+        frame = self._frame
+        if self._put_off:
+            raise self._put_off
+        if not self._outcomes:
+            try:
+                ready = frame.ready()
+                if frame.graph.gates:
+                    await frame.open(ready)
+            except HALTS as halt:
+                self._put_off = halt  # each sibling that asks gets the same
+                raise
+            is_journaled = bool(frame.session.journal.scopes)
+            for name in ready:
+                self._outcomes.setdefault(name, frame.recall(name) if is_journaled else None)
+        return list(self._outcomes)
+
+    @property
+    def due(self) -> list[str]:
+        """The open superstep's nodes that have yet to be visited."""
+        return [name for name, outcome in self._outcomes.items() if outcome is None]
+
+    def is_due(self, name: str) -> bool:
+        return name in self._outcomes and self._outcomes[name] is None
+
+    @property
+    def has_siblings(self) -> bool:
+        return len(self._outcomes) > 1
+
+    async def visit(self, name: str, *, commits_here: bool = True) -> Halt | None:
+        """Runs a node of the open superstep, unless it has ended. Gives its failure or pause.
+
+        If `commit` will be another process's, say so, and the outcome is journaled for it.
+        """
+        if (outcome := self._outcomes[name]) is None:
+            alone = commits_here and not self.has_siblings
+            outcome = self._outcomes[name] = await self._frame.visit(name, alone=alone)
+        return outcome.halt
+
+    def halted(self, name: str, halt: Halt) -> None:
+        """Takes note of a node that has failed or paused in another process."""
+        self._outcomes[name] = Outcome(self._frame.graph.nodes[name], halt=halt)
+
+    def commit(self) -> None:
+        """Merges the open superstep, once no node is due. Raises the `Halt` of any that has one."""
+        outcomes, self._outcomes = list(self._outcomes.values()), {}
+        assert all(outcomes)
+        if outcomes:
+            self._frame.commit(list(filter(None, outcomes)))
+
+    async def advance(self) -> list[str]:
+        """Commits what has finished, and names the nodes to visit. With none, the run has ended."""
+        try:
+            while await self.open():
+                if due := self.due:
+                    return due
+                self.commit()
+        except HALTS as halt:
+            self.halt = halt
+        self.run.end(self.halt)
+        return []

@@ -1,0 +1,1 @@
+"""Turns a flow into source for ADK. Nothing here imports the engine."""

@@ -1,0 +1,180 @@
+"""One attempt at an activity. It heartbeats its journal, so a retry goes on where it stopped.
+
+The work runs on the event loop of the user's code, and all else on the worker's.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from flowc.engine import LINGER, FlowcError, Record, as_async
+from flowc_temporal.runtime.connection import patiently
+from flowc_temporal.runtime.log import Report, Task
+from flowc_temporal.runtime.payloads import ROOM
+from flowc_temporal.runtime.reporting import Reporter
+
+#: Seconds between heartbeats, with and without new work to keep. A cancel comes with their reply.
+BEAT, _IDLE_BEAT = 0.1, 1.0
+#: How long a heartbeat may take to reach the server, in seconds.
+_IN_FLIGHT = 0.05
+_current: ContextVar[Attempt] = ContextVar("attempt")
+
+
+def to_current_attempt(record: Record) -> None:
+    """A sink for a run that several attempts share."""
+    if attempt := _current.get(None):
+        attempt.records.append(record)
+
+
+async def save_current_attempt() -> None:
+    """`Session.save` for a run that several attempts share."""
+    if attempt := _current.get(None):
+        await attempt.save()
+
+
+class Attempt(Reporter):
+    def __init__(
+        self,
+        task: Task,
+        work: Callable[[Attempt], Awaitable[Callable[[], Report]]],
+        loop: asyncio.AbstractEventLoop,
+        *,
+        outlives: bool,
+    ) -> None:
+        """`work` returns the function that writes its report.
+
+        With `outlives`, the work goes on if Temporal gives the attempt up, for a retry to wait for.
+        """
+        self._outlives = outlives
+        self.info = activity.info()
+        super().__init__(task, next(iter(self.info.heartbeat_details), None))
+        #: Whether Temporal has given this attempt up, so that another will take its place.
+        self.abandoned = False
+        self._loop, self._interrupted = loop, False
+        self._working: asyncio.Task[Any] | None = None
+        self._kept, self._kept_count = self.carried, 0
+        self._workers_loop = asyncio.get_running_loop()
+        self._beating, self._last_beat = asyncio.Lock(), 0.0
+        #: Of Temporal's latest attempt at the activity, which may be waiting for this work.
+        self._token = self.info.task_token
+        self._client = activity.client()
+        self._saved_count = 0
+        self.finished: Future[Report] = asyncio.run_coroutine_threadsafe(self._run(work), loop)
+
+    def interrupt(self) -> None:
+        """Cancels the work, which then reports what it had finished. Any thread may call this."""
+        self._loop.call_soon_threadsafe(self._cancel)
+
+    async def save(self) -> None:
+        """Returns once the server has the journal so far. Call it from the work."""
+        saving = asyncio.run_coroutine_threadsafe(self._save(len(self.records)), self._workers_loop)
+        await asyncio.shield(asyncio.wrap_future(saving))
+
+    async def reported(self) -> Report:
+        """Heartbeats until the work reports."""
+        finished, last = asyncio.wrap_future(self.finished), time.monotonic()
+        self._token = activity.info().task_token
+        finished.add_done_callback(lambda _: finished.cancelled() or finished.exception())
+        while not finished.done():
+            try:
+                await asyncio.wait([finished], timeout=BEAT)
+                due = len(self.records) > self._kept_count or time.monotonic() > last + _IDLE_BEAT
+                if due and not finished.done():
+                    await self._beat()
+                    last = time.monotonic()
+            except asyncio.CancelledError:
+                why = activity.cancellation_details()
+                if why and why.cancel_requested:
+                    self.interrupt()
+                    continue
+                if not self._outlives:
+                    self.abandoned = True
+                    self.interrupt()
+                    # It may have tools' threads to account for.
+                    await asyncio.wait([finished], timeout=LINGER + 1)
+                    with suppress(Exception):
+                        await self._save(len(self.records))
+                await self._beat()
+                raise
+            except Exception:
+                self.interrupt()
+                raise
+        return finished.result()
+
+    def failure(self, error: BaseException) -> ApplicationError:
+        """An error that is not the flow's own. A retry would only repeat the node's effects."""
+        ours, secrets = isinstance(error, FlowcError), self.payloads.secrets
+        message = secrets.redact(str(error)) if ours else secrets.describe(error)
+        return ApplicationError(message, self._kept, type=type(error).__name__, non_retryable=True)
+
+    async def _run(self, work: Callable[[Attempt], Awaitable[Callable[[], Report]]]) -> Report:
+        _current.set(self)
+        self._working = asyncio.current_task()
+        try:
+            if self._interrupted:
+                raise asyncio.CancelledError
+            write = await work(self)
+        except asyncio.CancelledError:
+            if not self._interrupted:
+                raise
+            write = self._interrupted_report
+        finally:
+            self._working = None
+        report: Report = await as_async(write)()
+        return report
+
+    def _cancel(self) -> None:
+        if self._working and not self._interrupted:
+            self._working.cancel()
+        self._interrupted = True
+
+    def _interrupted_report(self) -> Report:
+        report = self.partial_report()
+        report["interrupted"] = True
+        return report
+
+    async def _beat(self) -> None:
+        async with self._beating:
+            await self._keep_new_records()
+            activity.heartbeat(self._kept)
+            self._last_beat = time.monotonic()
+
+    async def _save(self, count: int) -> None:
+        """Sends a heartbeat itself, as the SDK sends its own later and awaits no reply."""
+
+        async def send() -> None:
+            handle = self._client.get_async_activity_handle(task_token=self._token)
+            with suppress(AsyncActivityCancelledError):  # it is stored, and the SDK will hear too
+                await handle.heartbeat(self._kept)
+
+        async with self._beating:
+            if self._saved_count < count:  # or else it has shared another call's heartbeat
+                # The SDK's last one must not overtake this one.
+                await asyncio.sleep(self._last_beat + _IN_FLIGHT - time.monotonic())
+                await self._keep_new_records()
+                await patiently(send, also=self._is_retried)
+                self._saved_count = self._kept_count
+
+    def _is_retried(self, error: RPCError) -> bool:
+        """Whether Temporal has given up on an attempt, and the next will take over this work."""
+        return self._outlives and error.status == RPCStatusCode.NOT_FOUND
+
+    async def _keep_new_records(self) -> None:
+        count = len(self.records)
+        # A retry merges and ends the run again, so it needs no more than the journal and ledger.
+        new = self.records[self._kept_count : count]
+        if new := [record for record in new if record["type"] in ("entry", "call")]:
+            fit, pack = self.payloads.fit, self.payloads.pack
+            self._kept = await as_async(lambda: fit(self._kept + pack(new), ROOM))()
+        self._kept_count = count

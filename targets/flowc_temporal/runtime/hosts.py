@@ -1,0 +1,188 @@
+"""Where an activity gets its run from: the runner in this process, or else the log."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, MutableMapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from cachetools import TTLCache
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from flowc.engine import FlowGraph, JsonData, Options, Record, Run, Scopes
+from flowc_temporal.compile.names import shape_digest
+from flowc_temporal.runtime.attempt import Attempt
+from flowc_temporal.runtime.fanout import Pace, Spreader
+from flowc_temporal.runtime.guards import SharedGuards
+from flowc_temporal.runtime.halts import dump_halt, load_halt
+from flowc_temporal.runtime.late import PayloadLateResults
+from flowc_temporal.runtime.log import Report, Task, progress_of
+from flowc_temporal.runtime.payloads import Part, total
+
+Work = Callable[[Attempt], Awaitable[Callable[[], Report]]]
+#: How many runs a worker keeps in memory, and for how many seconds after it last saw each.
+_CACHED, _CACHED_FOR = 64, 600
+
+
+class Host(ABC):
+    @abstractmethod
+    async def perform(self, task: Task, work: Work) -> Report:
+        """Does the work of the current activity."""
+
+    @abstractmethod
+    async def run_for(self, attempt: Attempt) -> Run:
+        """The run as the task's log has it. What is done to it goes to the attempt."""
+
+    def keep_halt(self, attempt: Attempt, run: Run, name: str, halt: BaseException) -> None:
+        """Keeps a sibling's halt for the merge."""
+        attempt.ending.append(dump_halt(halt, run.session))
+
+    async def recall_halt(self, attempt: Attempt, run: Run, name: str, ending: list[Part]) -> Any:
+        return load_halt((await attempt.payloads.fetch(ending))[0], run.session.codec)
+
+
+class RunnersHost(Host):
+    """Serves one run of a runner. Its nodes share the runner's own `Run`, as they do locally."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._loop = run, asyncio.get_running_loop()
+        self._attempts: dict[object, Attempt] = {}
+        self._seen: set[object] = set()
+        self._halts: dict[str, BaseException] = {}
+        self._stopping = False
+        #: Done once a node or a gate has paused the run.
+        self.paused: Future[None] = Future()
+        #: An error that is not the flow's own, for the runner to raise.
+        self.fault: BaseException | None = None
+
+    async def perform(self, task: Task, work: Work) -> Report:
+        info = activity.info()
+        key = (info.workflow_run_id, info.activity_id)
+        # The run cannot be rolled back, so a retry waits for the first attempt's work.
+        if key not in self._seen:
+            self._seen.add(key)
+            if "room" not in task:
+                self._attempts.clear()
+            self._attempts[key] = Attempt(task, work, self._loop, outlives=True)
+        attempt = self._attempts[key]
+        try:
+            report = await attempt.reported()
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            self.fault = error
+            raise attempt.failure(error) from None
+        if report.get("status") == "paused":
+            with suppress(InvalidStateError):
+                self.paused.set_result(None)
+        return report
+
+    async def run_for(self, attempt: Attempt) -> Run:
+        if self._stopping:
+            attempt.interrupt()
+            await asyncio.Event().wait()
+        attempt.payloads.secrets = self._run.session.secrets
+        return self._run
+
+    def keep_halt(self, attempt: Attempt, run: Run, name: str, halt: BaseException) -> None:
+        super().keep_halt(attempt, run, name, halt)
+        self._halts[name] = halt
+
+    async def recall_halt(self, attempt: Attempt, run: Run, name: str, ending: list[Part]) -> Any:
+        return self._halts.pop(name)  # the very exception, with its cause and its traceback
+
+    async def stop(self) -> None:
+        """Cancels the work in flight, waits for it, and lets no more begin."""
+        self._stopping = True
+        attempts = list(self._attempts.values())
+        for attempt in attempts:
+            attempt.interrupt()
+        ending = [asyncio.wrap_future(attempt.finished) for attempt in attempts]
+        await asyncio.shield(asyncio.gather(*ending, return_exceptions=True))
+
+
+@dataclass
+class _Replica:
+    """A run as of its first `count` records. Only forks of it are worked on."""
+
+    run: Run | None = None
+    count: int = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    pace: Pace = field(default_factory=Pace)
+    tried: dict[str, int] = field(default_factory=dict)
+
+
+class WorkersHost(Host):
+    """Serves any run of a flow. It keeps recent runs, so that a step reads only what is new."""
+
+    def __init__(self, flow: FlowGraph, options: Options) -> None:
+        self.flow, self._options = flow, options
+        #: Where the user's code runs, if not on the worker's own loop.
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._replicas: MutableMapping[str, _Replica] = TTLCache(_CACHED, _CACHED_FOR)
+
+    async def perform(self, task: Task, work: Work) -> Report:
+        if task["settings"]["shape"] != shape_digest(self.flow):
+            raise ApplicationError(f"This worker's {self.flow.name!r} has another shape.")
+        attempt = Attempt(task, work, self.loop or asyncio.get_running_loop(), outlives=False)
+        try:
+            return await attempt.reported()
+        except RPCError:  # its journal could not be stored, so another attempt must take over
+            raise
+        except Exception as error:
+            raise attempt.failure(error) from None
+
+    def begin(self, attempt: Attempt) -> Run:
+        task = attempt.task
+        run = Run.begin(
+            self.flow, self._options, JsonData(task["given"]), task["settings"]["run_id"]
+        )
+        attempt.payloads.secrets = run.session.secrets
+        attempt.records.append(run.first_record())
+        run.session.sinks.append(attempt.records.append)
+        return run
+
+    async def run_for(
+        self, attempt: Attempt, execution: str | None = None, scopes: Scopes | None = None
+    ) -> Run:
+        """A branch names the `execution` that it is a part of, and brings its own journal."""
+        settings, parts = attempt.task["settings"], attempt.task["parts"]
+        execution = execution or str(attempt.info.workflow_run_id)
+        replica = self._replicas[execution] = self._replicas.get(execution) or _Replica()
+        options = replace(
+            self._options, max_steps=settings["max_steps"], concurrency=settings["concurrency"]
+        )
+        async with replica.lock:
+            count = total(parts, "count")
+            if replica.run is None or replica.count != count:
+                known = replica.count if replica.run and replica.count < count else 0
+                self._catch_up(replica, await attempt.payloads.fetch(parts, known))
+                replica.count = count
+            assert replica.run is not None
+            run = replica.run.fork(options, scopes)
+        session, attempt.payloads.secrets = run.session, run.session.secrets
+        session.ledger = SharedGuards(session.ledger, attempt.payloads, replica.tried)
+        for record in await attempt.payloads.fetch(attempt.carried):
+            session.apply(record)
+        session.sinks.append(attempt.records.append)
+        if settings["events"]:
+            session.listeners.append(partial(attempt.note_event, session.codec))
+        session.save, session.late_results = attempt.save, PayloadLateResults(attempt.payloads)
+        session.spread = Spreader(run, attempt, execution, replica.pace)
+        return run
+
+    def _catch_up(self, replica: _Replica, records: list[Record]) -> None:
+        run, replica.run = replica.run, None  # if this fails half-way, it starts afresh
+        if run is None or records[0]["type"] in ("begin", "snapshot"):
+            run = Run.restore(self.flow, self._options, progress_of(records))
+        else:
+            for record in records:
+                run.apply(record)
+        replica.run = run

@@ -1,0 +1,130 @@
+"""What a workflow and its activities tell each other. It is all plain JSON.
+
+The workflow holds a run's `Log`, and never looks inside its records. It hands each activity a
+`Task` with the records so far, and folds in the `Report` that comes back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
+
+from flowc.engine import Progress, Record, Run
+from flowc_temporal.runtime.payloads import Part
+
+BEGIN, GATES, MERGE, ANSWER, BRANCH = (
+    f"flowc.{name}" for name in ("begin", "gates", "merge", "answer", "branch")
+)
+PROCEED = "flowc.proceed"
+
+
+class Settings(TypedDict):
+    run_id: str
+    #: Names its folder in the payload store.
+    key: str
+    shape: str
+    max_steps: int
+    concurrency: int | None
+    #: Whether a runner wants the run's events sent back.
+    events: bool
+
+
+class Task(TypedDict):
+    settings: Settings
+    parts: list[Part]
+    #: The size of the log when it was last replaced by a snapshot.
+    snapshot: int
+    #: Set for a node with siblings: how many bytes it may return inline.
+    room: NotRequired[int]
+    #: What only this kind of activity needs.
+    given: NotRequired[Any]
+
+
+class Report(TypedDict):
+    records: list[Part]
+    #: Events and refused answers, which are for the runner and stay out of the log.
+    notes: list[Part]
+    #: A halt or a branch's value, if there is one.
+    ending: list[Part]
+    #: Set by a node with siblings, which leaves the rest to the merge.
+    node: NotRequired[str]
+    #: Set if it was cancelled. The records say what had finished.
+    interrupted: NotRequired[bool]
+    status: NotRequired[str]
+    pending: NotRequired[list[str]]
+    #: The whole log, if it has been made smaller.
+    parts: NotRequired[list[Part]]
+    snapshot: NotRequired[int]
+    #: Set when the run begins or a runner resumes it. A replay thus gets the run's own shape.
+    settings: NotRequired[Settings]
+    #: Once the run has ended, its result for people.
+    shown: NotRequired[dict[str, Any]]
+
+
+class Visit(TypedDict):
+    node: str
+    records: list[Part]
+    ending: list[Part]
+
+
+class Log(TypedDict):
+    settings: Settings
+    parts: list[Part]
+    snapshot: int
+    #: The siblings that have reported in this superstep.
+    visits: list[Visit]
+    pending: list[str]
+    status: str
+    #: How many reports have been folded in.
+    reports: int
+    shown: dict[str, Any] | None
+
+
+def new_log(settings: Settings) -> Log:
+    return Log(
+        settings=settings,
+        parts=[],
+        snapshot=0,
+        visits=[],
+        pending=[],
+        status="running",
+        reports=0,
+        shown=None,
+    )
+
+
+def all_parts(log: Log) -> list[Part]:
+    return log["parts"] + [part for visit in log["visits"] for part in visit["records"]]
+
+
+def task_for(log: Log) -> Task:
+    return Task(settings=log["settings"], parts=all_parts(log), snapshot=log["snapshot"])
+
+
+def advance(log: Log, report: Report) -> None:
+    log["reports"] += 1
+    if "node" in report:
+        visit = Visit(node=report["node"], records=report["records"], ending=report["ending"])
+        log["visits"].append(visit)
+        return
+    log["parts"] = report.get("parts") or all_parts(log) + report["records"]
+    log["visits"] = []
+    log["settings"] = report.get("settings", log["settings"])
+    log["snapshot"] = report.get("snapshot", log["snapshot"])
+    log["status"] = report.get("status", log["status"])
+    log["pending"] = report.get("pending", log["pending"])
+    log["shown"] = report.get("shown")
+
+
+def snapshot_of(run: Run) -> Record:
+    return {"type": "snapshot", "progress": vars(run.progress())}
+
+
+def progress_of(records: Sequence[Record]) -> Progress:
+    first = records[0]
+    progress = Progress(**first["progress"]) if first["type"] == "snapshot" else Progress()
+    for record in records:
+        if record["type"] == "call":  # workers that ran side by side numbered theirs alike
+            record["index"] = len(progress.ledger)
+        progress.apply(record)
+    return progress

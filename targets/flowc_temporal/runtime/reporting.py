@@ -1,0 +1,82 @@
+"""Gathers what some work does to a run, and turns that into a `Report`."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import Any
+
+from flowc.engine import Codec, Event, Json, Record, Run, Unstorable, plain, publish
+from flowc_temporal.runtime.halts import dump_halt
+from flowc_temporal.runtime.log import Report, Task, snapshot_of
+from flowc_temporal.runtime.payloads import LOG_ROOM, ROOM, Part, Payloads, total
+from flowc_temporal.runtime.results import shown_result
+
+#: A log gives way to a snapshot once it has doubled, and grown by this many bytes.
+_SLACK = 1_500
+
+
+class Reporter:
+    def __init__(self, task: Task, carried: list[Part] | None = None) -> None:
+        self.task, self.payloads = task, Payloads(task["settings"]["key"])
+        #: Records that a lost attempt had made. They come before `records`.
+        self.carried = carried or []
+        self.records: list[Record] = []
+        self.notes: list[Json] = []
+        self.ending: list[Json] = []
+
+    def note_event(self, codec: Codec, event: Event) -> None:
+        if not event.type.startswith("run."):  # the runner has its own
+            shown = {field.name: getattr(event, field.name) for field in fields(event)}
+            del shown["secrets"]
+            try:
+                self.notes.append({"event": codec.encode(shown)})
+            except Unstorable:
+                self.notes.append({"event": codec.encode(plain(shown))})
+
+    def note_refusals(self, run: Run) -> None:
+        if rejected := run.session.rejected:
+            self.notes.append({"rejected": dict(rejected)})
+
+    def conclude(self, run: Run, halt: BaseException | None) -> None:
+        """Ends the run if it has halted, or has nothing left to do."""
+        if halt:
+            self.ending.append(dump_halt(halt, run.session))
+        if halt or not run.frame.position.pending:
+            run.end(halt)
+
+    def partial_report(self) -> Report:
+        """For work that leaves the run where it stands. It blocks."""
+        pack, room = self.payloads.pack, self.task.get("room", ROOM)
+        return Report(
+            records=self.payloads.fit(self.carried + pack(self.records, room), room + 200),
+            notes=pack(self.notes, room),
+            ending=pack(self.ending, room),
+        )
+
+    def report(self, run: Run) -> Report:
+        """For work that had the run to itself, and has concluded. It blocks."""
+        report, task = self.partial_report(), self.task
+        report["status"], report["pending"] = run.status, sorted(run.frame.position.pending)
+        if run.status not in ("running", "paused"):
+            report["shown"] = shown_result(run)
+        parts = grown = task["parts"] + report["records"]
+        if not task["parts"]:
+            report["snapshot"] = total(parts, "size")
+        elif run.status == "running" and total(parts, "size") > 2 * task["snapshot"] + _SLACK:
+            parts = self.payloads.pack([snapshot_of(run)], standing_for=total(parts, "count"))
+            report["snapshot"] = total(parts, "size")
+        if (parts := self.payloads.fit(parts, LOG_ROOM)) is not grown:
+            report["parts"] = parts
+        return report
+
+
+def take_note(run: Run, note: Any) -> None:
+    """Passes a worker's note on to the runner's own run."""
+    session = run.session
+    session.rejected.update(note.get("rejected", ()))
+    if "event" in note:
+        try:
+            details = session.codec.decode(note["event"])
+        except Unstorable:  # its class is loaded only on the worker
+            details = session.codec.decode(note["event"], loose=True)
+        publish(Event(**details, secrets=session.secrets), session.listeners)

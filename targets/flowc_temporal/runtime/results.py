@@ -1,0 +1,39 @@
+"""A run for people and other programs: with secrets masked, and within Temporal's size limit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowc.engine import Run, dumps
+
+_ROOM = 500_000
+_MESSAGE_ROOM = 10_000
+
+
+def shown_result(run: Run) -> dict[str, Any]:
+    """As `FlowResult.to_dict`. The largest fields give way to their size until the rest fits."""
+    shown = run.result().to_dict()
+    state, room = shown["state"], _ROOM
+    for size, name in sorted((len(dumps(value)), name) for name, value in state.items()):
+        if (room := room - size) < 0:
+            state[name] = _too_large(size)
+    if error := shown["error"]:
+        error["message"] = error["message"][:_MESSAGE_ROOM]
+    return shown | {"pending": shown_requests(run, 0)}
+
+
+def shown_requests(run: Run, skip: int) -> list[dict[str, Any]]:
+    """As many of the pending requests as fit, after the first `skip`."""
+    page, room = [], _ROOM
+    for request in run.pending[skip:]:
+        shown = request.to_dict()
+        if (size := len(dumps(shown["payload"]))) > _ROOM:
+            shown["payload"] = _too_large(size)
+        page.append(shown)
+        if (room := room - len(dumps(shown))) < 0:
+            break
+    return page
+
+
+def _too_large(size: int) -> dict[str, int]:
+    return {"$omitted_bytes": size}

@@ -1,0 +1,223 @@
+"""The workflow's side: which activities run next. None of the user's nodes or routes runs here."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from flowc.engine import DEFAULT_MAX_STEPS, FlowGraph, Options, ResumeError, Run, ready_among
+from flowc_temporal.compile.names import shape_digest, type_name
+from flowc_temporal.runtime import log as logs
+from flowc_temporal.runtime.log import Log, Report, Settings, Task, task_for
+from flowc_temporal.runtime.payloads import ROOM, Payloads, weight
+from flowc_temporal.runtime.results import shown_requests, shown_result
+from flowc_temporal.runtime.steps import checked_replies
+
+#: A worker that is silent for this long has lost its activities to the others.
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+#: Nodes have retries and timeouts of their own. These are for lost workers.
+_RETRIES = RetryPolicy(timedelta(seconds=0.2), 2, timedelta(seconds=10), maximum_attempts=20)
+_NO_TIMEOUT = timedelta(days=3650)
+_HISTORY_EVENTS, _HISTORY_BYTES = 2_000, 8_000_000
+#: Siblings: the most in a superstep, the most in flight, and the bytes that they share.
+MAX_WIDTH, _WINDOW, _SHARED_BYTES = 5_000, 500, 1_000_000
+
+
+class FlowWorkflow:
+    """The base of a generated workflow, with its updates and queries."""
+
+    flow: ClassVar[FlowGraph]
+
+    def __init__(self) -> None:
+        self._log: Log
+        self._answering = self._broken = False
+
+    async def begin(self, input: Any, log: Log | None) -> None:
+        """Begins a run from its input, or takes one over from its log."""
+        info = workflow.info()
+        self._log = log or logs.new_log(
+            Settings(
+                run_id=info.workflow_id,
+                key=f"{info.workflow_id}/{info.first_execution_run_id}",
+                shape=shape_digest(self.flow),
+                max_steps=DEFAULT_MAX_STEPS,
+                concurrency=None,
+                events=False,
+            )
+        )
+        if log is None:
+            await self._advance(logs.BEGIN, input)
+
+    async def next_superstep(self) -> list[str]:
+        """The nodes to run, once their gates are approved. There are none when the run ends."""
+        log = self._log
+        while log["status"] in ("running", "paused"):
+            if workflow.cancellation_reason() is not None:
+                raise asyncio.CancelledError
+            if log["settings"]["shape"] != shape_digest(self.flow):
+                # Unlike an ApplicationError, this leaves the run for another worker.
+                raise RuntimeError(f"This worker's {self.flow.name!r} has another shape.")
+            if self._answering:
+                await workflow.wait_condition(lambda: not self._answering)
+            elif _history_is_full():
+                workflow.continue_as_new(args=[None, log])
+            elif log["status"] == "paused":
+                await workflow.wait_condition(lambda: self._answering or log["status"] != "paused")
+            elif not (ready := ready_among(self.flow, log["pending"])):
+                await self._advance(logs.MERGE, [])
+            else:
+                if not (log["visits"] or self.flow.gates.isdisjoint(ready)):
+                    await self._advance(logs.GATES)
+                if log["status"] == "running" and workflow.cancellation_reason() is None:
+                    return ready
+        return []
+
+    async def run_superstep(self, ready: Sequence[str]) -> None:
+        """A node that is alone merges its own writes. Siblings are followed by a merge."""
+        log = self._log
+        if len(ready) == 1:
+            return await self._advance(type_name(ready[0]))
+        if len(ready) > MAX_WIDTH:
+            self._broken = True
+            raise ApplicationError(
+                f"A superstep has {len(ready):,} nodes, and Temporal's messages hold at most "
+                f"{MAX_WIDTH:,}. Use a Map, which has no such limit."
+            )
+        task = task_for(log)
+        task["parts"], task["room"] = log["parts"], min(ROOM, _SHARED_BYTES // 4 // len(ready))
+        waiting = iter(sorted({*ready} - {visit["node"] for visit in log["visits"]}))
+
+        async def visit_in_turn() -> None:
+            while workflow.cancellation_reason() is None and (name := next(waiting, None)):
+                await self._fold(await self._activity(type_name(name), task))
+                if _history_is_full():
+                    break
+
+        window = min(_WINDOW, _SHARED_BYTES // weight(log["parts"]), len(ready))
+        turns = range(min(window, log["settings"]["concurrency"] or window))
+        for end in await asyncio.gather(*(visit_in_turn() for _ in turns), return_exceptions=True):
+            if end is not None:
+                raise end
+        if len(log["visits"]) == len(ready) and workflow.cancellation_reason() is None:
+            halted = [
+                [visit["node"], visit["ending"]] for visit in log["visits"] if visit["ending"]
+            ]
+            await self._advance(logs.MERGE, halted)
+
+    async def run_branch(self, task: Task) -> Report:
+        """Has some worker run one item, task or sub-flow node, for a node that waits for it."""
+        return await self._activity(logs.BRANCH, task)
+
+    async def result(self) -> dict[str, Any]:
+        """How the run ended. A failed run fails its workflow."""
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        shown = self._log["shown"] or {}
+        if error := shown.get("error"):
+            raise ApplicationError(error["message"], shown, type=error["kind"])
+        return shown
+
+    @workflow.update
+    async def resume(self, answers: dict[str, Any]) -> None:
+        """Answers all or some of the pending requests, by id. A refusal changes nothing."""
+        self._answering = True
+        try:
+            report = await workflow.execute_activity(
+                logs.ANSWER, self._task(answers), **_ACTIVITY_OPTIONS
+            )
+            logs.advance(self._log, report)
+        except ActivityError as error:
+            raise error.cause or error from None
+        finally:
+            self._answering = False
+
+    @resume.validator
+    def _check_answers(self, answers: dict[str, Any]) -> None:
+        self._check_paused()
+        # A validator must be quick, so what needs the payload store is left to the activity.
+        if all("text" in part for part in self._log["parts"]):
+            try:
+                checked_replies(self._restored(), answers)
+            except ResumeError as error:
+                raise ApplicationError(str(error), type="ResumeError") from None
+
+    @workflow.update(name=logs.PROCEED)
+    def proceed(self, seen: int, report: Any) -> None:
+        """`resume` for a runner, which has checked the answers and recorded them in `report`."""
+        logs.advance(self._log, report)
+
+    @proceed.validator
+    def _check_current(self, seen: int, report: Any) -> None:
+        self._check_paused()
+        if seen != self._log["reports"]:
+            raise ApplicationError("The run has moved on. Read it again.", type="ResumeError")
+
+    @workflow.query
+    def status(self) -> str:
+        status = self._log["status"]
+        if status in ("running", "paused") and workflow.cancellation_reason() is not None:
+            return "canceled"
+        return "failed" if self._broken else status
+
+    @workflow.query
+    def state(self) -> Any:
+        """The state after the latest superstep, with secrets masked."""
+        return shown_result(self._restored())["state"] if self._log["parts"] else {}
+
+    @workflow.query
+    def pending(self, skip: int = 0) -> Any:
+        """The requests that the run waits for. If there are very many, `skip` gives the next."""
+        return shown_requests(self._restored(), skip) if self.status() == "paused" else []
+
+    def _check_paused(self) -> None:
+        if self._answering or not hasattr(self, "_log") or self.status() != "paused":
+            raise ApplicationError("The run is not waiting for answers.", type="ResumeError")
+
+    def _restored(self) -> Run:
+        """Only for queries and validators, which Temporal neither records nor replays."""
+        records = Payloads(self._log["settings"]["key"]).unpack(self._log["parts"])
+        return Run.restore(self.flow, Options(), logs.progress_of(records))
+
+    def _task(self, given: Any) -> Task:
+        task = task_for(self._log)
+        task["given"] = given
+        return task
+
+    async def _advance(self, activity: str, given: Any = None) -> None:
+        await self._fold(await self._activity(activity, self._task(given)))
+
+    async def _fold(self, report: Report) -> None:
+        logs.advance(self._log, report)
+        if report.get("interrupted"):  # a runner stops its own worker's nodes before it tells us
+            await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None)
+
+    async def _activity(self, name: str, task: Task) -> Report:
+        try:
+            report: Report = await workflow.execute_activity(name, task, **_ACTIVITY_OPTIONS)
+        except ActivityError:
+            self._broken = True
+            raise
+        return report
+
+
+_ACTIVITY_OPTIONS: dict[str, Any] = {
+    "start_to_close_timeout": _NO_TIMEOUT,
+    "heartbeat_timeout": HEARTBEAT_TIMEOUT,
+    "retry_policy": _RETRIES,
+    # A cancelled activity still reports what it had finished.
+    "cancellation_type": workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+}
+
+
+def _history_is_full() -> bool:
+    info = workflow.info()
+    return (
+        info.is_continue_as_new_suggested()
+        or info.get_current_history_length() > _HISTORY_EVENTS
+        or info.get_current_history_size() > _HISTORY_BYTES
+    )
