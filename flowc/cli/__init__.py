@@ -21,8 +21,8 @@ COMMANDS = {
     "resume": ("flowc.cli.running:resume", "Go on with a paused, failed or crashed run."),
     "runs": ("flowc.cli.runs:runs", "List, show, cancel and prune stored runs."),
     "compile": ("flowc.cli.compiling:compile_project", "Write a flow as an engine's project."),
-    "parity": ("flowc_parity.cli:parity", "Check that every target gives the same result."),
-    "init": ("flowc_parity.starter:init", "Start a project, with a flow and its checks."),
+    "parity": ("flowc_parity.cli.options:parity", "Check that every target gives the same result."),
+    "init": ("flowc_parity.cli.starter:init", "Start a project, with a flow and its checks."),
     "serve": ("flowc.serve.cli:serve", "Serve flows over HTTP."),
     "worker": ("flowc.cli.worker:worker", "Run a Temporal worker."),
 }

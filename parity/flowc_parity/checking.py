@@ -11,16 +11,16 @@ from flowc.errors import UsageError
 from flowc.state.secrets import Secrets
 from flowc.targets import LOCAL
 from flowc.tools.loop import block_on
-from flowc_parity.comparison import describe, first_difference
-from flowc_parity.expectations import unmet
-from flowc_parity.findings import Finding
-from flowc_parity.player import Player
-from flowc_parity.playing import Playing, Stress
-from flowc_parity.recording import Recording, check_replaceable
-from flowc_parity.scenario import Scenario
+from flowc_parity.compare.comparison import describe, first_difference
+from flowc_parity.compare.expectations import unmet
+from flowc_parity.compare.findings import Finding
+from flowc_parity.compare.trace import Trace
+from flowc_parity.replay.driver import ScenarioDriver, Stress
+from flowc_parity.replay.interceptor import CallInterceptor
+from flowc_parity.replay.recording import Recording, check_replaceable
+from flowc_parity.scenarios.scenario import Scenario
+from flowc_parity.scenarios.stubs import Stubs
 from flowc_parity.selection import Selection, select_targets
-from flowc_parity.stubs import Stubs
-from flowc_parity.trace import Trace
 
 #: How often each side of a difference runs again, to see whether it agrees with itself.
 REPEATS = 5
@@ -84,9 +84,9 @@ class Check:
             played = None
             if file and file.exists() and not record:
                 played = Recording.read(file, scenario.flow.name)
-            player = await self._first_run(played, record=record)
-            self._made = player.made
-            self._reference = TargetResult(player.trace, self._judge(player))
+            interceptor = await self._first_run(played, record=record)
+            self._made = interceptor.made
+            self._reference = TargetResult(interceptor.trace, self._judge(interceptor))
         return self._reference
 
     async def on(self, target: str) -> TargetResult:
@@ -121,26 +121,30 @@ class Check:
     def _trace(self, target: str) -> Trace:
         return Trace(self.scenario, target, self._secrets)
 
-    async def _first_run(self, played: Recording | None, *, record: bool = False) -> Player:
+    async def _first_run(
+        self, played: Recording | None, *, record: bool = False
+    ) -> CallInterceptor:
         scenario, trace = self.scenario, self._trace(self.first)
         stubs = Stubs(scenario.stubs, is_json=scenario.is_json)
-        player = Player(trace, played, stubs, scenario.live, recording=record)
-        await Playing(scenario, player, Stress()).play()
-        return player
+        interceptor = CallInterceptor(trace, played, stubs, scenario.live, recording=record)
+        await ScenarioDriver(scenario, interceptor, Stress()).play()
+        return interceptor
 
-    def _judge(self, player: Player) -> list[Finding]:
-        trace = player.trace
+    def _judge(self, interceptor: CallInterceptor) -> list[Finding]:
+        trace = interceptor.trace
         if not _is_sound(trace):
             return trace.findings[:1] or [_crash(trace)]
         turns = enumerate(self.scenario.runs, 1)
         wrong = [found for number, turn in turns for found in unmet(turn.expect, number, trace)]
-        unused = trace.leftovers + player.stubs.unused(self.scenario.inherited)
+        unused = trace.leftovers + interceptor.stubs.unused(self.scenario.inherited)
         return wrong or [Finding("unused", message) for message in unused]
 
     async def _replay(self, target: str, stress: Stress) -> Trace:
-        player = Player(self._trace(target), self._made)
-        await Playing(self.scenario, player, stress).play((await self.reference()).trace)
-        return player.trace
+        interceptor = CallInterceptor(self._trace(target), self._made)
+        await ScenarioDriver(self.scenario, interceptor, stress).play(
+            (await self.reference()).trace
+        )
+        return interceptor.trace
 
     async def _difference(self, reference: Trace, trace: Trace) -> Finding | None:
         if trace.crash and not trace.facts:

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ConfigDict, Field, ValidationError
 
 from flowc.errors import UsageError, did_you_mean, explain
-from flowc_parity.playing import Stress
-from flowc_parity.scenario import Scenario, Several, Strict
+from flowc_parity.replay.driver import Stress
+from flowc_parity.scenarios.scenario import Scenario, Several, Strict
 
 
 class Settings(Strict):

@@ -177,7 +177,7 @@ def test_a_new_project_passes_its_own_workflow(project, monkeypatch):
     for words in [*commands, ["flowc", "parity"]]:
         assert project.flowc(*words[1:]).code == 0, words
     wheel = Path(install[-1]).read_text().partition("[")[0]
-    assert {"flowc/builder.py", "flowc_parity/cli.py"} <= set(ZipFile(wheel).namelist())
+    assert {"flowc/builder.py", "flowc_parity/checking.py"} <= set(ZipFile(wheel).namelist())
 
     project.edit(
         "triage.py", 'flow.node("refund", refund)', 'flow.node("refund", refund, retries=1)'

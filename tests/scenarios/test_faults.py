@@ -67,7 +67,7 @@ async def test_a_fault_in_generated_code(project, fault, target):
 
 
 async def test_a_fault_in_the_engines_own_wiring_that_makes_it_hang(project, monkeypatch):
-    monkeypatch.setattr("flowc_parity.playing.PATIENCE", 1)
+    monkeypatch.setattr("flowc_parity.replay.driver.PATIENCE", 1)
     finding = await check_edited(project, "langgraph", 'steps.node("tax")', 'steps.node("stock")')
     assert (finding.kind, finding.step, finding.node) == ("engines", 2, "stock"), finding
     assert "Nothing happened for" in finding.advice

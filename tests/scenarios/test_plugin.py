@@ -72,7 +72,8 @@ def test_a_run_that_has_no_use_for_it_imports_nothing(project):
 
         def test_plain():
             ours = {name for name in sys.modules if name.startswith(("flowc", "ruamel"))}
-            assert ours == {"flowc_parity", "flowc_parity.naming", "flowc_parity.plugin"}
+            parts = ["", ".plugin", ".scenarios", ".scenarios.naming"]
+            assert ours == {f"flowc_parity{part}" for part in parts}
         """,
     )
     assert "1 passed" in pytest_says()

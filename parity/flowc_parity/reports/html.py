@@ -15,10 +15,10 @@ from flowc.drawing.svg import svg
 from flowc.ir.graph import FlowGraph
 from flowc.terminal import escaped
 from flowc_parity.checking import Verdict
-from flowc_parity.coverage import Part, percentage
+from flowc_parity.compare.coverage import Part, percentage
+from flowc_parity.compare.trace import Fact, Phase, Trace
+from flowc_parity.compare.values import clipped
 from flowc_parity.reports.report import Report
-from flowc_parity.trace import Fact, Phase, Trace
-from flowc_parity.values import clipped
 
 #: The most that is shown: supersteps of a scenario, lines of a superstep, characters of a value.
 _STEPS, _LINES, _WIDTH = 60, 60, 400

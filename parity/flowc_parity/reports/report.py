@@ -9,10 +9,10 @@ from flowc.ir.shape import shape_of
 from flowc.state.codec import digest
 from flowc.terminal import as_json
 from flowc_parity.checking import TargetResult, Verdict
-from flowc_parity.coverage import Coverage, percentage
-from flowc_parity.playing import Stress
+from flowc_parity.compare.coverage import Coverage, percentage
+from flowc_parity.compare.values import masked
+from flowc_parity.replay.driver import Stress
 from flowc_parity.selection import Selection
-from flowc_parity.values import masked
 
 
 @dataclass

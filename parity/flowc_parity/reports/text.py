@@ -9,8 +9,8 @@ from typing import Any
 from flowc.kernel.result import FlowResult
 from flowc.terminal import counted, escaped, one_line
 from flowc_parity.checking import Verdict
-from flowc_parity.coverage import percentage
-from flowc_parity.playing import Stress
+from flowc_parity.compare.coverage import percentage
+from flowc_parity.replay.driver import Stress
 from flowc_parity.reports.report import Report
 from flowc_parity.selection import Selection
 

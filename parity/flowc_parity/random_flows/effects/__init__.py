@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable
 
-from flowc_parity.random_flows.effects.playing import play
+from flowc_parity.random_flows.effects.driver import play
 from flowc_parity.random_flows.effects.trials import Trial, draw, simpler
 
 #: Trials mostly wait, so several run at once. That also shakes their timing.
@@ -19,7 +19,7 @@ _TRIES, _MOST_SIMPLER = 3, 150
 _PROGRAM = """\
 import asyncio
 
-from flowc_parity.random_flows.effects.playing import play
+from flowc_parity.random_flows.effects.driver import play
 from flowc_parity.random_flows.effects.trials import Node, Step, Trial
 
 TRIAL = {trial!r}

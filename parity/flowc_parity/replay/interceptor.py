@@ -19,11 +19,11 @@ from flowc.tools.executor import ApprovalPort
 from flowc.tools.functions import abandoned, is_async
 from flowc.tools.retry import innermost_timeout
 from flowc.tools.site import ToolCall, ask_port
-from flowc_parity.findings import Kind, Unanswerable
-from flowc_parity.recording import Ending, RecordedCall, RecordedRun, Recording
-from flowc_parity.stubs import BadStub, Stubs
-from flowc_parity.trace import Phase, Trace
-from flowc_parity.values import exact, pretty, readable, short_diff, stem, without
+from flowc_parity.compare.findings import Kind, Unanswerable
+from flowc_parity.compare.trace import Phase, Trace
+from flowc_parity.compare.values import exact, pretty, readable, short_diff, stem, without
+from flowc_parity.replay.recording import Ending, RecordedCall, RecordedRun, Recording
+from flowc_parity.scenarios.stubs import BadStub, Stubs
 
 Proceed = Callable[[], Awaitable[Any]]
 #: How much longer than when it was recorded a call waits to be canceled again, in seconds.
@@ -31,7 +31,7 @@ _PATIENCE = 120
 _RECORD_AGAIN = "If the change is meant, record it again with --record."
 
 
-class Player:
+class CallInterceptor:
     """Plays `played`, and makes `made` of all that happens. `live` tools are really called.
 
     With `recording`, so is whatever has no stub. Without `played`, a `ctx.once` just runs.

@@ -14,9 +14,17 @@ from flowc.errors import UsageError, did_you_mean
 from flowc.ir.graph import FlowGraph
 from flowc.loading import Origin, find_wiring, load_flow
 from flowc.state.json_data import JsonData
-from flowc_parity.document import Document, Location
-from flowc_parity.naming import SUFFIXES
-from flowc_parity.scenario import Expect, ExpectedError, Scenario, Shared, Stub, Turn, Turns
+from flowc_parity.scenarios.document import Document, Location
+from flowc_parity.scenarios.naming import SUFFIXES
+from flowc_parity.scenarios.scenario import (
+    Expect,
+    ExpectedError,
+    Scenario,
+    Shared,
+    Stub,
+    Turn,
+    Turns,
+)
 
 
 class _Defaults(Shared):

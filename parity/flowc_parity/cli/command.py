@@ -18,15 +18,15 @@ from flowc.kernel.raised import masked_error
 from flowc.loading import load_flow
 from flowc.requests import Answer
 from flowc.terminal import one_line
-from flowc_parity import conformance
-from flowc_parity.answers import ANY_APPROVAL
 from flowc_parity.checking import check
-from flowc_parity.files import find_files, for_origin, load_scenarios
-from flowc_parity.naming import SUFFIXES
-from flowc_parity.recording import Recording
+from flowc_parity.cli import conformance
+from flowc_parity.replay.recording import Recording
 from flowc_parity.reports import text
 from flowc_parity.reports.report import Report, json_report
-from flowc_parity.scenario import Expect, Scenario
+from flowc_parity.scenarios.answers import ANY_APPROVAL
+from flowc_parity.scenarios.files import find_files, for_origin, load_scenarios
+from flowc_parity.scenarios.naming import SUFFIXES
+from flowc_parity.scenarios.scenario import Expect, Scenario
 from flowc_parity.selection import Selection, select_targets
 from flowc_parity.settings import Settings, load_settings, new_seed
 

@@ -17,10 +17,10 @@ from flowc.state.merge import Reset
 from flowc.state.secrets import MASK, Secrets
 from flowc.state.shown import shown, shown_fields
 from flowc.terminal import counted
-from flowc_parity.coverage import Coverage
-from flowc_parity.findings import Finding, Kind
-from flowc_parity.scenario import Scenario
-from flowc_parity.values import exact, is_ignored, readable, stem, without
+from flowc_parity.compare.coverage import Coverage
+from flowc_parity.compare.findings import Finding, Kind
+from flowc_parity.compare.values import exact, is_ignored, readable, stem, without
+from flowc_parity.scenarios.scenario import Scenario
 
 #: Under `ignore`, this leaves the text of errors out of the comparison.
 ERROR_MESSAGES = "error.message"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flowc_parity.naming import SUFFIXES
+from flowc_parity.scenarios.naming import SUFFIXES
 
 _FIXTURE = "flowc_target"
 
@@ -30,14 +30,14 @@ def pytest_pycollect_makemodule(
 ) -> pytest.Collector | None:
     if not module_path.name.endswith(SUFFIXES):
         return None
-    from flowc_parity.collecting import ScenarioFile
+    from flowc_parity.plugin.collecting import ScenarioFile
 
     return ScenarioFile.from_parent(parent, path=module_path)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if _FIXTURE in metafunc.fixturenames:
-        from flowc_parity.collecting import configured
+        from flowc_parity.plugin.collecting import configured
 
         metafunc.parametrize(_FIXTURE, configured(metafunc.config).selection.names, indirect=True)
 

@@ -11,7 +11,7 @@ import pytest
 from flowc.errors import FlowcError
 from flowc.tools.loop import block_on
 from flowc_parity.checking import Check
-from flowc_parity.files import load_scenarios
+from flowc_parity.scenarios.files import load_scenarios
 from flowc_parity.selection import Selection, select_targets
 from flowc_parity.settings import Settings, load_settings
 

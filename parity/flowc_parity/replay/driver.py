@@ -21,12 +21,12 @@ from flowc.state.json_data import as_json_data
 from flowc.tools.clock import Clock
 from flowc.tools.executor import Executor
 from flowc.tools.site import ToolCall
-from flowc_parity.answers import Answers
-from flowc_parity.clock import ReplayClock
-from flowc_parity.player import Player, Proceed
-from flowc_parity.scenario import Scenario, Turn
-from flowc_parity.trace import Trace
-from flowc_parity.values import exact
+from flowc_parity.compare.trace import Trace
+from flowc_parity.compare.values import exact
+from flowc_parity.replay.clock import ReplayClock
+from flowc_parity.replay.interceptor import CallInterceptor, Proceed
+from flowc_parity.scenarios.answers import Answers
+from flowc_parity.scenarios.scenario import Scenario, Turn
 
 #: An answer that is given each time could keep a node asking for ever.
 MAX_STOPS = 10_000
@@ -46,17 +46,19 @@ class Stress:
         return self != Stress()
 
 
-class Playing:
-    def __init__(self, scenario: Scenario, player: Player, stress: Stress) -> None:
-        self._scenario, self._player, self._stress = scenario, player, stress
-        self._trace = player.trace
+class ScenarioDriver:
+    def __init__(self, scenario: Scenario, interceptor: CallInterceptor, stress: Stress) -> None:
+        self._scenario, self._interceptor, self._stress = scenario, interceptor, stress
+        self._trace = interceptor.trace
         self._runner: Runner[Any] | None = None
         self._options = RunnerOptions(
-            listeners=[player.trace], max_steps=scenario.max_steps, concurrency=scenario.concurrency
+            listeners=[interceptor.trace],
+            max_steps=scenario.max_steps,
+            concurrency=scenario.concurrency,
         )
 
     async def play(self, first: Trace | None = None) -> None:
-        """Fills the player's trace. A replay of `first` is stopped if it hangs or runs away."""
+        """Fills the trace. A replay of `first` is stopped if it hangs or runs away."""
         scenario, trace, began = self._scenario, self._trace, time.monotonic()
         try:
             async with AsyncExitStack() as cleanup, asyncio.timeout(None) as deadline:
@@ -65,9 +67,9 @@ class Playing:
                 await self._wire(cleanup)
                 thread = None
                 for turn in scenario.runs:
-                    self._player.begin_turn()
-                    run_id = self._player.source.run_id or Clock().new_run_id()
-                    self._player.take.run_id = run_id
+                    self._interceptor.begin_turn()
+                    run_id = self._interceptor.source.run_id or Clock().new_run_id()
+                    self._interceptor.take.run_id = run_id
                     thread = thread or (f"thread_{run_id}" if scenario.turns else None)
                     await self._take(turn, run_id, thread)
         except MissingExtra:
@@ -89,26 +91,26 @@ class Playing:
         deadline.reschedule(0)
 
     async def _wire(self, cleanup: AsyncExitStack) -> None:
-        scenario, player = self._scenario, self._player
+        scenario, interceptor = self._scenario, self._interceptor
         deps, own = scenario.deps, scenario.executor or Executor()
         if scenario.wiring:
             deps, found = await scenario.wiring(cleanup)
             own = found or Executor()
 
         async def intercept(call: ToolCall, proceed: Proceed) -> Any:
-            return await player(
+            return await interceptor(
                 call, partial(own.intercept, call, proceed) if own.intercept else proceed
             )
 
         self._options["deps"] = deps
         self._options["executor"] = Executor(
             own.tools.values(),
-            approval=partial(player.consult, own.approval) if own.approval else None,
+            approval=partial(interceptor.consult, own.approval) if own.approval else None,
             before_tool=own.before_tool,
             after_tool=own.after_tool,
             max_calls=own.max_calls,
             intercept=intercept,
-            clock=ReplayClock(player, self._stress.shuffle),
+            clock=ReplayClock(interceptor, self._stress.shuffle),
         )
         if self._stress.restart:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flowc-parity-"))
@@ -131,7 +133,7 @@ class Playing:
                 elif result.status != "paused" or not replies:
                     break
                 for id, reply in replies.items():
-                    self._player.answered(
+                    self._interceptor.answered(
                         id, exact(reply_to_dict(reply), runner.graph.schema.codec)
                     )
                     replies[id] = as_json_reply(reply) if is_json else reply
@@ -146,7 +148,7 @@ class Playing:
                 await runner.cancel(run_id)
         trace.results.append(result)
         trace.leftovers += answers.unused()
-        self._player.end_turn()
+        self._interceptor.end_turn()
 
     async def _until_it_stops(self, running: Awaitable[FlowResult[Any]]) -> FlowResult[Any]:
         try:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from flowc_parity.findings import Finding, Kind
-from flowc_parity.trace import Fact, Phase, Trace
-from flowc_parity.values import masked, pretty, short_diff
+from flowc_parity.compare.findings import Finding, Kind
+from flowc_parity.compare.trace import Fact, Phase, Trace
+from flowc_parity.compare.values import masked, pretty, short_diff
 
 
 def first_difference(left: Trace, right: Trace) -> Fact | None:

@@ -15,7 +15,7 @@ from flowc.errors import UsageError, explain
 from flowc.parsing import parse_json
 from flowc.state.codec import Json
 from flowc.state.secrets import Secrets
-from flowc_parity.values import masked, pretty, readable
+from flowc_parity.compare.values import masked, pretty, readable
 
 Ending = Literal["returns", "raises", "pauses", "canceled"]
 Outcome = Annotated[dict[Ending, Json], Field(min_length=1, max_length=1)]

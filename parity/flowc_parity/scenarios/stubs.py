@@ -17,7 +17,7 @@ from flowc.state.codec import plain
 from flowc.state.json_data import as_json_data, validated, with_floats
 from flowc.tools.functions import resolved
 from flowc.tools.site import ToolCall
-from flowc_parity.scenario import Stub
+from flowc_parity.scenarios.scenario import Stub
 
 ANY_MODEL = "model"
 

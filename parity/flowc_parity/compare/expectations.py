@@ -12,10 +12,10 @@ from flowc.kernel.result import FlowResult
 from flowc.state.codec import Json, plain
 from flowc.state.secrets import MASK
 from flowc.state.shown import shown, shown_fields
-from flowc_parity.findings import Finding
-from flowc_parity.scenario import Ending, Expect
-from flowc_parity.trace import Phase, Trace
-from flowc_parity.values import clipped, masked, pretty, short_diff, without
+from flowc_parity.compare.findings import Finding
+from flowc_parity.compare.trace import Phase, Trace
+from flowc_parity.compare.values import clipped, masked, pretty, short_diff, without
+from flowc_parity.scenarios.scenario import Ending, Expect
 
 _NEVER_RAN = ("denied", "refused", "invalid")
 

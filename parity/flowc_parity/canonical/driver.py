@@ -81,7 +81,7 @@ async def _play(
         try:
             for number in part:
                 async with asyncio.timeout(2 * PATIENCE):
-                    found = await Player(runner, kit, memory).take(case.turns[number])
+                    found = await CaseDriver(runner, kit, memory).take(case.turns[number])
                 if found:
                     break
         finally:
@@ -101,7 +101,7 @@ def _needs_events(turn: Turn) -> bool:
 
 
 @dataclass
-class Player:
+class CaseDriver:
     runner: Runner[Any]
     kit: Kit
     memory: Memory

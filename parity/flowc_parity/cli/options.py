@@ -1,4 +1,4 @@
-"""`flowc parity`."""
+"""The options of `flowc parity`."""
 
 from __future__ import annotations
 
@@ -78,6 +78,6 @@ def parity(
     once, on the first target, and replayed on the others.
     """
     options = dict(locals())
-    from flowc_parity.command import Command
+    from flowc_parity.cli.command import Command
 
     raise Exit(Command(**options).carry_out())

@@ -13,15 +13,15 @@ from flowc.state.json_data import JsonData
 from flowc.state.schema import Schema, Values
 from flowc.state.state import State
 from flowc.tools.clock import Clock
-from flowc_parity.player import Player
+from flowc_parity.replay.interceptor import CallInterceptor
 
 #: The most that a shuffled node, item or call is held back, in seconds.
 _STAGGER = 0.01
 
 
 class ReplayClock(Clock):
-    def __init__(self, player: Player, seed: int | None) -> None:
-        self._player, self._seed = player, seed
+    def __init__(self, interceptor: CallInterceptor, seed: int | None) -> None:
+        self._interceptor, self._seed = interceptor, seed
         if seed is not None:
             self.stagger = self._hold_back
 
@@ -30,18 +30,18 @@ class ReplayClock(Clock):
 
     async def sleep(self, seconds: float) -> None:
         """A retry waits only if it may go to a real service."""
-        await asyncio.sleep(seconds if self._player.calls_live else 0)
+        await asyncio.sleep(seconds if self._interceptor.calls_live else 0)
 
     def first_state(
         self, id: str, schema: Schema, input: Any, remembered: Values | None = None
     ) -> State:
         # What differs between two attempts was generated, however deep in the input it lies.
         state, again = (State.begin(schema, input, remembered) for _ in range(2))
-        player, codec = self._player, schema.codec
+        interceptor, codec = self._interceptor, schema.codec
         input = input.data if isinstance(input, JsonData) else input
         given = input.model_fields_set if isinstance(input, BaseModel) else input or ()
         settled = {schema.input_names[key] for key in given} | (remembered or {}).keys()
-        pinned, kept = player.source.defaults.get(id, {}), {}
+        pinned, kept = interceptor.source.defaults.get(id, {}), {}
         for name, info in schema.model.model_fields.items():
             first, second = codec.encode(state.values[name]), codec.encode(again.values[name])
             if info.default_factory and name not in settled and _may_be_a_time(first):
@@ -49,7 +49,7 @@ class ReplayClock(Clock):
             elif first != second:
                 kept[name] = _pin(pinned.get(name, first), first, second)
         if kept:
-            player.take.defaults[id] = kept
+            interceptor.take.defaults[id] = kept
         return State(
             schema, state.values | {k: codec.freeze(codec.decode(v)) for k, v in kept.items()}
         )

@@ -1,0 +1,9 @@
+from .checking import Verdict as Verdict
+from .checking import assert_parity as assert_parity
+from .checking import check as check
+from .compare.findings import Finding as Finding
+from .scenarios.files import load_scenarios as load_scenarios
+from .scenarios.scenario import Expect as Expect
+from .scenarios.scenario import Scenario as Scenario
+from .scenarios.scenario import Stub as Stub
+from .scenarios.scenario import Turn as Turn

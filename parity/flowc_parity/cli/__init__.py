@@ -1,0 +1,1 @@
+"""`flowc parity` and `flowc init`."""

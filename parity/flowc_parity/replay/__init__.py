@@ -1,0 +1,1 @@
+"""Plays a scenario on one target, with each call answered, replayed or made once."""
