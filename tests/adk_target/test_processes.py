@@ -84,7 +84,8 @@ def effects(project):
 
 def test_a_killed_run_repeats_nothing_that_had_finished(project, request):
     def drive(**env):
-        env = os.environ | env | {"PYTHONPATH": str(request.path.parents[1])}
+        paths = [str(request.path.parents[1]), *sys.path]
+        env = os.environ | env | {"PYTHONPATH": os.pathsep.join(paths)}
         command = [sys.executable, "-c", DRIVE]
         return subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
 

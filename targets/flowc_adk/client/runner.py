@@ -22,7 +22,7 @@ from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.edges import miswired
 from flowc_adk.runtime.history import History
 from flowc_adk.runtime.invocation import Invocation
-from flowc_adk.runtime.messages import REQUEST_INPUT
+from flowc_adk.runtime.messages import responding
 from flowc_adk.runtime.nodes import Start
 from flowc_adk.runtime.program import Program
 
@@ -49,11 +49,11 @@ class AdkRunner(Runner[S]):
         super().__init__(module.FLOW, **options)
         self.module = module
         self._sessions = Sessions(self.store)
-        self._drawn = _Built.of(module.build(**{k: v for k, v in options.items() if k != "store"}))
+        self._drawn = _Built.of(module.build(**self._build_options))
 
     @cached_property
     def _forcing(self) -> _Built:
-        return _Built.of(forcing_workflow(self.graph))
+        return _Built.of(forcing_workflow(self.graph, **self._build_options))
 
     async def _reach(self) -> None:
         await self._sessions.prepare()
@@ -139,14 +139,8 @@ def _waking(events: Sequence[Event], replies: Replies) -> list[types.Part]:
     """
     last = next(event for event in reversed(events) if event.author != "user")
     asked = sorted(last.long_running_tool_ids or ())
-    return [
-        types.Part(
-            function_response=types.FunctionResponse(
-                id=id, name=REQUEST_INPUT, response={"resumed_by": "flowc"}
-            )
-        )
-        for id in [id for id in asked if id in replies] or asked[:1]
-    ]
+    woken = [id for id in asked if id in replies] or asked[:1]
+    return responding({id: {"resumed_by": "flowc"} for id in woken})
 
 
 async def _stopping_gently(work: Coroutine[Any, Any, None], invocation: Invocation) -> None:

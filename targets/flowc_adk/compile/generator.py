@@ -15,12 +15,12 @@ from flowc_adk.compile.names import RESERVED, app_name, node_name, unused, workf
 from flowc_adk.compile.stages import FINISH, STEPPER, Plan, Stage, plan_stages
 
 if TYPE_CHECKING:
-    from flowc.engine import Runner, RunnerOptions, Store
+    from flowc.engine import NativeClient, Probe, Runner, RunnerOptions, Store, StoreLocation
 
 #: ADK looks for cycles of unrouted edges by recursion, which a longer flow would overflow.
 _MOST_UNROUTED = 150
 _PYTHON_NAMES = {*keyword.kwlist, *vars(builtins), "l", "I", "O"}
-_TEMPLATE_NAMES = {"FLOW", "START", "JoinNode", "Nodes", "Workflow", "nodes", "options"}
+_TEMPLATE_NAMES = {"FLOW", "START", "WIRING", "JoinNode", "Nodes", "Workflow", "nodes", "options"}
 
 
 class AdkTarget(Target):
@@ -49,6 +49,11 @@ class AdkTarget(Target):
         from flowc_adk.client.runner import AdkRunner
 
         return AdkRunner(module, **options)
+
+    def native(self, module: ModuleType, probe: Probe, store: StoreLocation) -> NativeClient[Any]:
+        from flowc_adk.client.native import AdkClient
+
+        return AdkClient(module, probe, store)
 
     async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:
         from flowc_adk.client.sessions import Sessions

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from google.adk.workflow import START, Workflow
 
-from flowc.engine import FlowGraph, Options
+from flowc.engine import Deployment, FlowGraph, Wiring
 from flowc_adk.compile.names import forced_name
 from flowc_adk.runtime.nodes import Alone, End, Merge, Pause, Sibling, Start, Stepper
 from flowc_adk.runtime.program import Program
+
+#: The wiring of each generated module, by its `FLOW`, so that a forced run keeps its guards.
+_wirings = WeakKeyDictionary[FlowGraph, Wiring]()
 
 
 class Nodes:
     """The options are those of a flowc runner, without `store`: ADK's session is the store."""
 
-    def __init__(self, flow: FlowGraph, **options: Any) -> None:
-        given = {name: value for name, value in options.items() if value is not None}
-        self._program = Program(flow, Options(**given))
+    def __init__(self, flow: FlowGraph, wiring: Wiring | None = None, **options: Any) -> None:
+        if wiring:
+            _wirings[flow] = wiring
+        self._program = Program(Deployment(flow, _wirings.get(flow), **options))
 
     def node(self, name: str) -> Alone:
         """A node of the flow that has its superstep to itself."""

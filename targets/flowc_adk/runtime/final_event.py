@@ -34,7 +34,7 @@ def report(
         if not driven and ctx.node_path.count("/") == 1:
             event.content = messages.saying(state)
     elif isinstance(halt, Paused):
-        rejected = {id: f"Invalid answer: {why}" for id, why in run.session.rejected.items()}
+        rejected = {id: f"{messages.INVALID} {why}" for id, why in run.session.rejected.items()}
         asked = _storable(ctx, messages.asking(run.pending, {**rejected, **refusals}))
         event.long_running_tool_ids = {each["interruptId"] for each in asked}
         event.content = messages.calls(asked)

@@ -178,6 +178,8 @@ class Invocation:
             yield
         except (asyncio.CancelledError, GeneratorExit):
             if self._nodes == 1 and not self.driven:
+                if self.run.status == "running":
+                    self.run.end(asyncio.CancelledError())
                 self.event()
                 await salvage(self._workflow, node, self._unconfirmed, self._whole_heading)
             raise

@@ -30,6 +30,8 @@ from flowc.engine import (
 from flowc.engine import Event as FlowEvent
 
 REQUEST_INPUT = "adk_request_input"
+#: How a request's message begins, if it is asked again because of a reply.
+NONE_ACCEPTED, INVALID = "No answer was accepted.", "Invalid answer:"
 #: How text begins if it was meant as a JSON object, well formed or not.
 _OBJECT = re.compile(r"""(```\w*\s*)?\{\s*(["'\u2018\u201c}]|//|/\*)""")
 _HOW_TO_DECIDE = 'Reply {"approve": true} or {"approve": false, "reason": "..."}.'
@@ -82,9 +84,30 @@ def calls(asked: Iterable[dict[str, Any]]) -> types.Content:
     return types.Content(role="model", parts=[types.Part(function_call=call) for call in made])
 
 
+def refusal_in(asked: Mapping[str, Any]) -> str | None:
+    """Why a request is asked again, if a reply to it was refused."""
+    message: str = asked["message"]
+    is_refused = message.startswith((NONE_ACCEPTED, INVALID))
+    return message if is_refused and message != asked["payload"]["question"] else None
+
+
+def responding(replies: Mapping[str, Json]) -> list[types.Part]:
+    return [
+        types.Part(function_response=types.FunctionResponse(id=id, name=REQUEST_INPUT, response=r))
+        for id, r in replies.items()
+    ]
+
+
 def read_reply(response: Any, request: Request) -> Reply:
     """Raises `ResumeError`."""
     return as_json_reply(_unwrapped_reply(response, request))
+
+
+def read_again(response: Any) -> Any:
+    """A reply to a request that no longer waits, which only an equal one may follow."""
+    with suppress(ResumeError):
+        return reply_from_dict(response)
+    return response
 
 
 def _unwrapped_reply(response: Any, request: Request) -> Reply:

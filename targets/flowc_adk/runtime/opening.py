@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from google.adk import Context, Event
 
 from flowc.engine import (
+    Options,
     ResumeError,
     Run,
     ThreadBusy,
@@ -36,9 +37,9 @@ _resumed = WeakKeyDictionary[object, WeakValueDictionary[tuple[str, int], Invoca
 async def open_run(program: Program, ctx: Context, given: Any) -> Invocation:
     """`ctx` is the workflow's, and `given` its input."""
     events = own_events(ctx, ctx.session.events)
-    history = History(events)
+    history, options = History(events), await program.deployment.options()
     if history.batches:
-        invocation = _restore(program, ctx, history)
+        invocation = _restore(program, options, ctx, history)
         await _take_replies(invocation, _responses(ctx, events))
         _claim(ctx, history, invocation)
     else:
@@ -47,14 +48,14 @@ async def open_run(program: Program, ctx: Context, given: Any) -> Invocation:
         # The same id if the process dies before anything is stored, for idempotency keys' sake.
         run_id = f"run_{digest([ctx.invocation_id, ctx.node_path], 12)}"
         input = messages.read_input(graph, given)
-        run = Run.begin(graph, program.options, input, run_id, remembered)
+        run = Run.begin(graph, options, input, program.deployment.run_id(run_id), remembered)
         invocation = Invocation(program, run, history, [run.first_record()])
     invocation.run.target = "adk"
     invocation.run.session.streams.append(invocation.stream)
     return invocation
 
 
-def _restore(program: Program, ctx: Context, history: History) -> Invocation:
+def _restore(program: Program, options: Options, ctx: Context, history: History) -> Invocation:
     graph, past = program.graph, history.progress()
     reshaped = history.shape_text != program.shape and history.shape != shape_of(graph)
     if (reshaped or history.wiring != program.wiring.digest) and not program.forces:
@@ -74,7 +75,7 @@ def _restore(program: Program, ctx: Context, history: History) -> Invocation:
     records += refit(graph, past, history.shape) if reshaped else []
     for record in records:
         past.apply(record)
-    run = Run.restore(graph, program.options, past)
+    run = Run.restore(graph, options, past)
     run.is_forced = program.forces
     return Invocation(program, run, history, records)
 
@@ -83,14 +84,16 @@ async def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> No
     """A second answer raises `ResumeError`. After an invalid one, the run asks again."""
     run = invocation.run
     waiting = {request.id: request for request in run.pending}
-    run.check({id: response for id, response in responses.items() if id not in waiting})
+    # After a mismatch in a replay, the same answers may come again. They have no effect.
+    run.check({id: messages.read_again(r) for id, r in responses.items() if id not in waiting})
+    responses = {id: response for id, response in responses.items() if id in waiting}
     try:
         replies = {id: messages.read_reply(reply, waiting[id]) for id, reply in responses.items()}
         run.check(replies)
         await run.rehearse(replies)
         invocation.replies = replies
     except ResumeError as error:
-        invocation.refusals = dict.fromkeys(responses, f"No answer was accepted. {error}")
+        invocation.refusals = dict.fromkeys(responses, f"{messages.NONE_ACCEPTED} {error}")
 
 
 def _claim(ctx: Context, history: History, invocation: Invocation) -> None:

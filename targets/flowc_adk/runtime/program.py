@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from google.adk.workflow import Workflow
 
-from flowc.engine import FlowGraph, Options, dumps, shape_of
+from flowc.engine import Deployment, dumps, shape_of
 from flowc_adk.runtime.edges import Wiring
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 class Program:
     wiring: Wiring
 
-    def __init__(self, graph: FlowGraph, options: Options) -> None:
-        self.graph, self.options = graph, options
+    def __init__(self, deployment: Deployment) -> None:
+        self.graph, self.deployment = deployment.graph, deployment
         #: Whether it takes up runs that began under another shape, or on other edges.
         self.forces = False
         #: Runs that a flowc runner has begun or restored itself, by ADK's invocation id.

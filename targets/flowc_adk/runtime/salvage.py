@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from google.adk import Context, Event
 
@@ -27,10 +27,11 @@ async def salvage(
     if session is None:
         return
     number = len(History(own_events(workflow, session.events)).batches)
-    lacking = chain.from_iterable(batches[n] for n in sorted(batches) if n >= number)
+    lacking = [record for n in sorted(batches) if n >= number for record in batches[n]]
     # ADK has not seen the superstep end, so it will take that step again.
     records = list(takewhile(lambda record: record["type"] != "step", lacking))
-    if any(record["type"] == "entry" for record in records):
+    records += [r for r in lacking[len(records) :] if r.get("status") == "canceled"]
+    if records:
         event = Event(invocation_id=node.invocation_id, author=node.node_path.partition("@")[0])
         event.node_info.path = node.node_path
         event.custom_metadata = {KEY: pack(number, records) | heading}

@@ -11,7 +11,7 @@ from typing import Any
 from google.adk.workflow import START, Workflow
 
 # isort: split
-from flowc import END, FlowGraph, Merge, Node, Route, load_source
+from flowc import END, FlowGraph, Merge, Node, Route, load_source, load_wiring
 
 # isort: split
 from flowc_adk.runtime import Nodes
@@ -57,14 +57,16 @@ def define() -> FlowGraph:
 
 
 FLOW = define()
+WIRING = load_wiring(__file__)
 
 
 def build(**options: Any) -> Workflow:
     """The options are `executor`, `concurrency`, `max_steps`, `deps` and `listeners`.
 
+    Unless they are given, `executor` and `deps` are those in `WIRING`.
     The start node reads the message or, on a resume, the answers.
     """
-    nodes = Nodes(FLOW, **options)
+    nodes = Nodes(FLOW, WIRING, **options)
     start = nodes.start("_start")
     first = nodes.node("first")
     count = nodes.node("count")

@@ -1,0 +1,157 @@
+"""Drives a generated module's export through ADK's own `Runner`, as `adk api_server` does."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from functools import cached_property
+from types import ModuleType
+from typing import Any, TypeVar
+
+from google.adk import Event, Runner
+from google.adk.agents import RunConfig
+from google.adk.apps import App
+from google.adk.workflow import BaseNode
+from google.genai import types
+
+from flowc.engine import (
+    FlowcError,
+    FlowError,
+    Inexpressible,
+    Json,
+    NativeClient,
+    Place,
+    Probe,
+    Resume,
+    ResumeError,
+    RunLog,
+    Seen,
+    StoreLocation,
+    UsageError,
+    open_store,
+)
+from flowc_adk.client.sessions import Sessions, address
+from flowc_adk.compile.names import app_name, forced_name
+from flowc_adk.runtime import forcing_workflow
+from flowc_adk.runtime.history import History
+from flowc_adk.runtime.messages import REQUEST_INPUT, refusal_in, responding
+from flowc_adk.runtime.opening import RERUN
+
+S = TypeVar("S")
+
+
+class AdkClient(NativeClient[S]):
+    """A thread is a session."""
+
+    target = "adk"
+
+    def __init__(self, module: ModuleType, probe: Probe, store: StoreLocation = None) -> None:
+        super().__init__(module, probe, store)
+        self._app = _exported(module)
+        self._store = open_store(store)
+        self._sessions = Sessions(self._store)
+
+    @cached_property
+    def _forcing_app(self) -> App:
+        with self.probe.attached():
+            return self._app.model_copy(update={"root_agent": forcing_workflow(self.graph)})
+
+    async def _send_input(self, place: Place, input: Json, *, force: bool) -> Seen:
+        runs = await self._runs(place)
+        if (
+            self.graph.remember
+            and runs
+            and History(runs[-1]).progress().status in ("failed", "running")
+        ):
+            raise Inexpressible(
+                "ADK's client cannot cancel a run, so a new one gives up the session's failed "
+                "or crashed run, where a runner would keep the thread for it."
+            )
+        app = self._forcing_app if force else self._app
+        return await self._send(app, place, [types.Part(text=json.dumps(input))])
+
+    async def _send_replies(self, place: Place, replies: Mapping[str, Json], how: Resume) -> Seen:
+        events = await self._events_of_run(place)
+        was_forced = any(event.author == forced_name(self.graph) for event in events)
+        app = self._forcing_app if how.force or was_forced else self._app
+        config = RunConfig(custom_metadata={RERUN: list(how.rerun)} if how.rerun else None)
+        # A reply names its own run, as in a chat client.
+        invocation = None if replies else events[0].invocation_id
+        try:
+            seen = await self._send(
+                app, place, responding(replies), run_config=config, invocation_id=invocation
+            )
+        except ValueError as error:
+            if isinstance(error, FlowcError) or replies.keys() <= _requests(events).keys():
+                raise
+            raise ResumeError(f"ADK has refused the replies. {error}") from error
+        if not replies and seen == Seen():  # ADK does not repeat requests that still stand
+            return _seen([event for event in events if event.long_running_tool_ids][-1:])
+        return seen
+
+    async def _load(self, place: Place) -> RunLog | None:
+        history = History(await self._events_of_run(place))
+        return RunLog(history.progress(), history.shape) if history.batches else None
+
+    async def _disconnect(self) -> None:
+        await self._store.io(self._store.close)
+
+    async def _runs(self, place: Place) -> list[list[Event]]:
+        await self._sessions.prepare()
+        invocations: dict[str, list[Event]] = {}
+        for event in await self._sessions.events(self.graph.name, place.thread):
+            invocations.setdefault(event.invocation_id, []).append(event)
+        return [events for events in invocations.values() if History(events).batches]
+
+    async def _events_of_run(self, place: Place) -> list[Event]:
+        for events in reversed(await self._runs(place)):
+            if History(events).progress().run_id == place.run_id:
+                return events
+        return []
+
+    async def _send(self, app: App, place: Place, parts: list[types.Part], **options: Any) -> Seen:
+        await self._sessions.prepare()
+        where, given = address(self.graph.name, place.thread), list[Event]()
+        async with self._sessions.service() as service:
+            runner = Runner(
+                app=app,
+                app_name=where.pop("app_name"),
+                session_service=service,
+                auto_create_session=True,
+            )
+            message = types.Content(role="user", parts=parts) if parts else None
+            try:
+                async with aclosing(
+                    runner.run_async(**where, new_message=message, **options)
+                ) as events:
+                    async for event in events:
+                        given.append(event)
+            except FlowError as failure:
+                return Seen(failure=failure)
+        return _seen(given)
+
+
+def _seen(events: Sequence[Event]) -> Seen:
+    asked = _requests(events)
+    # A join has an output too, but only for the node after it.
+    outputs = [event.output for event in events if len(event.node_info.output_for or ()) > 1]
+    return Seen(
+        output=outputs[-1] if outputs else None,
+        requests={id: args["payload"] for id, args in asked.items()},
+        refusal=next(filter(None, map(refusal_in, asked.values())), None),
+    )
+
+
+def _exported(module: ModuleType) -> App:
+    """What ADK's loader takes from an `agent.py`: its `app`, or else its `root_agent`."""
+    if isinstance(app := getattr(module, "app", None), App):
+        return app
+    if not isinstance(agent := getattr(module, "root_agent", None), BaseNode):
+        raise UsageError("The generated agent.py exports no agent. Run `flowc compile` again.")
+    return App.model_construct(name=app_name(module.FLOW.name), root_agent=agent)
+
+
+def _requests(events: Sequence[Event]) -> dict[str, Any]:
+    calls = (call for event in events for call in event.get_function_calls())
+    return {call.id or "": call.args for call in calls if call.name == REQUEST_INPUT}
