@@ -275,3 +275,34 @@ def test_a_scenarios_numbers_keep_their_digits(project):
     """,
     )
     assert (ran := project.parity("a.scenarios.yaml")).code == 0, ran
+
+
+def test_the_paths_of_deps_and_executor_start_from_the_file(project):
+    project.edit("shop.py", "def tax(order):", "def tax(order, ctx):")
+    project.edit("shop.py", '{"notes": "tax"}', '{"notes": ctx.deps}')
+    project.write("fakes.py", "deps = executor = 'of the working directory'")
+    project.write(
+        "checks/fakes.py",
+        """
+        from flowc import Executor
+
+        deps, executor = "beside the file", Executor(before_tool=lambda call: 7)
+        """,
+    )
+    text = """
+        flow: ../shop.py
+        deps: fakes.py:deps
+        scenarios:
+          - name: faked
+            executor: fakes.py:executor
+            expect: {pending: send, state: {price: 7}, contains: {notes: beside the file}}
+    """
+    project.write("checks/shop.scenarios.yaml", text)
+    assert project.parity("checks").code == 0
+    project.edit("checks/shop.scenarios.yaml", "fakes.py:deps", "fake.py:deps")
+    ran = project.parity("checks")
+    assert (ran.code, "shop.scenarios.yaml:4" in ran.err, "'fakes.py'?" in ran.err) == (
+        2,
+        True,
+        True,
+    )

@@ -32,6 +32,7 @@ def test_junit_and_json():
     assert outcomes["<b>bold</b>[adk]"] is None
     failure = outcomes["<b>bold</b>[langgraph]"]
     assert failure.get("message").startswith("At step 2, node 'tax', field 'notes'")
+    assert failure.text.startswith("shop.scenarios.yaml:3\n")
     assert (MARKUP in failure.text, len(failure)) == (True, 0)
     assert "Missed label 'again' of shop.haggle" in outcomes["coverage"].text
 
@@ -39,6 +40,19 @@ def test_junit_and_json():
     (finding,) = scenario["targets"]["langgraph"]["findings"]
     assert [finding[key] for key in ("kind", "step", "node")] == ["engines", 2, "tax"]
     assert scenario["targets"]["adk"]["turns"][0]["state"]["item"] == f"{MARKUP}\0\uffff"
+
+
+@pytest.mark.usefixtures("failed")
+def test_junit_has_the_attributes_that_jenkins_asks_for_and_no_others():
+    totals = {"name", "tests", "failures", "errors"}
+    found = {(element.tag, frozenset(element.attrib)) for element in parse("r.xml").iter()}
+    assert found == {
+        ("testsuites", frozenset(totals)),
+        ("testsuite", frozenset({*totals, "skipped"})),
+        ("testcase", frozenset({"classname", "name", "time"})),
+        ("testcase", frozenset({"classname", "name"})),
+        ("failure", frozenset({"message", "type"})),
+    }
 
 
 @pytest.mark.usefixtures("failed")

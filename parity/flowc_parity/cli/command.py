@@ -144,7 +144,7 @@ class Command:
             recording=file,
             live=[] if file else ["*"],
         )
-        return for_origin(scenario, origin, self.deps, self.executor)
+        return for_origin(scenario, origin, self.deps, self.executor, Path.cwd())
 
     def _of_files(self, settings: Settings) -> list[Scenario]:
         self._refuse(_FOR_A_FLOW, "goes with one FLOW. A scenario says it in its file")

@@ -94,7 +94,7 @@ class ScenarioDriver:
         scenario, interceptor = self._scenario, self._interceptor
         deps, own = scenario.deps, scenario.executor or Executor()
         if scenario.wiring:
-            deps, found = await scenario.wiring(cleanup)
+            deps, found = await scenario.wiring.open(cleanup)
             own = found or Executor()
 
         async def intercept(call: ToolCall, proceed: Proceed) -> Any:

@@ -9,6 +9,9 @@ from flowc.terminal import escaped
 from flowc_parity.reports.report import Report
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
+#: The element that each attribute counts. Jenkins's junit-10 schema allows no other totals.
+_TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error"}
+_SUITE_TOTALS = _TOTALS | {"skipped": "skipped"}
 
 
 def junit_report(report: Report) -> str:
@@ -25,14 +28,14 @@ def junit_report(report: Report) -> str:
                 name=f"{scenario.name}[{result.target}]",
                 time=f"{result.trace.seconds:.3f}",
             )
-            if scenario.file:
-                case.attrib |= {"file": scenario.file.as_posix(), "line": str(scenario.line or 1)}
             if result.outcome == "skipped":
                 SubElement(case, "skipped", message="The first target's run cannot be replayed.")
             elif result.findings:
                 first = result.findings[0]
                 failure = SubElement(case, "failure", message=first.headline, type=first.kind)
-                failure.text = "\n\n".join(map(str, result.findings))
+                failure.text = "\n\n".join(
+                    map(str, filter(None, [scenario.place, *result.findings]))
+                )
     if report.fail_under:
         suite = SubElement(root, "testsuite", name="coverage")
         case = SubElement(suite, "testcase", classname="coverage", name="coverage")
@@ -41,11 +44,7 @@ def junit_report(report: Report) -> str:
             failure = SubElement(case, "failure", message=report.shortfall, type="coverage")
             failure.text = "\n".join(f"Missed {part}" for part in missed)
     for group in (root, *root):
-        for total, tag in {
-            "tests": "testcase",
-            "failures": "failure",
-            "skipped": "skipped",
-        }.items():
+        for total, tag in (_TOTALS if group is root else _SUITE_TOTALS).items():
             group.set(total, str(len(list(group.iter(tag)))))
     indent(root)
     # XML cannot hold most control characters, even escaped.

@@ -69,9 +69,16 @@ def load_scenarios(file: str | os.PathLike[str]) -> list[Scenario]:
     return scenarios
 
 
-def for_origin(scenario: Scenario, origin: Origin, deps: Any, executor: Any) -> Scenario:
-    """Gives a scenario what `flowc run` would: its module's wiring, and a canvas's inputs."""
-    scenario.wiring = lambda cleanup: find_wiring(origin, deps, executor).open(cleanup)
+def for_origin(
+    scenario: Scenario, origin: Origin, deps: str | None, executor: str | None, folder: Path
+) -> Scenario:
+    """Gives a scenario what `flowc run` would: its module's wiring, and a canvas's inputs.
+
+    A path in `deps` or `executor` starts from `folder`.
+    """
+    scenario.wiring = find_wiring(origin, deps, executor, folder, os.getcwd())
+    references = {"deps": deps, "executor": executor}
+    scenario.left_to_module = frozenset(name for name in references if not references[name])
     scenario.is_json = True
     if origin.is_canvas:
         from flowc.canvas import canvas_input
@@ -107,7 +114,7 @@ def _from_document(document: Document) -> list[Scenario]:
             scenario = _scenario(graph, content, entry, document.file.parent)
             scenario.line = document.line(place)
             deps, executor = entry.deps or content.deps, entry.executor or content.executor
-            scenarios.append(for_origin(scenario, origin, deps, executor))
+            scenarios.append(for_origin(scenario, origin, deps, executor, document.file.parent))
     except UsageError as error:
         raise document.error(place, str(error)) from None
     return scenarios

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
@@ -13,12 +11,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    InstanceOf,
     NonNegativeInt,
     PositiveInt,
     model_validator,
 )
 
 from flowc.errors import ErrorKind
+from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import FlowGraph
 from flowc.targets import find_target
 from flowc.tools.executor import Executor
@@ -158,8 +158,10 @@ class Scenario(Shared, Turns):
     recording: Path | None = None
     deps: Any = None
     executor: Executor | None = None
-    #: Makes `deps` and `executor` afresh for each target, in place of those two.
-    wiring: Callable[[AsyncExitStack], Awaitable[tuple[Any, Executor | None]]] | None = None
+    #: In place of those two, for a flow that was named: what `flowc run` would give it.
+    wiring: InstanceOf[Wiring] | None = None
+    #: Which of the two are left to the flow's module, so that generated code has to find them.
+    left_to_module: frozenset[str] = frozenset()
     #: Where it is written, for messages.
     file: Path | None = None
     line: int | None = None
