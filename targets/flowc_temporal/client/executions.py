@@ -48,7 +48,7 @@ async def start(
 async def find(client: Client, info: RunInfo) -> WorkflowExecutionDescription | None:
     key = run_key(info)
     for id in (info.run_id[:LONGEST_ID], key):
-        with _unless_gone():
+        with unless_gone():
             found = await client.get_workflow_handle(id).describe()
             if await found.memo_value(_MEMO, None) == key:
                 return found
@@ -57,7 +57,7 @@ async def find(client: Client, info: RunInfo) -> WorkflowExecutionDescription | 
 
 async def cancel(handle: WorkflowHandle[Any, Any], *, has_worker: bool) -> None:
     """Returns once the workflow has closed. It is terminated if no worker cancels it."""
-    with _unless_gone():  # as one that has closed is
+    with unless_gone():  # as one that has closed is
         if has_worker:
             await handle.cancel()
             with suppress(WorkflowFailureError, TimeoutError):
@@ -82,7 +82,7 @@ def store_errors(run_id: str) -> Iterator[None]:
 
 
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def unless_gone() -> Iterator[None]:
     try:
         yield
     except RPCError as error:

@@ -10,7 +10,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 
 from flowc_temporal.runtime.connection import cause_of, patiently
-from flowc_temporal.runtime.log import PROCEED, Log, Report, advance
+from flowc_temporal.runtime.log import PROCEED, Log, Report, advance, first_settings, new_log
 from flowc_temporal.runtime.payloads import Part
 
 OnReport = Callable[[Report], Awaitable[None]]
@@ -76,7 +76,9 @@ class History:
     async def _fold(self, kind: str, event: HistoryEvent, on_report: OnReport | None) -> None:
         details: Any = getattr(event, f"{kind}_event_attributes", None)
         if kind == "workflow_execution_started":
-            self.log = (await self._decode(details.input.payloads))[1]
+            # A plain client gives only the input. Its settings come with the first report.
+            _, log, *_ = [*await self._decode(details.input.payloads), None, None]
+            self.log = log or new_log(first_settings(self.handle.id, "", ""))
             self.task_queue = details.task_queue.name
         elif kind == "activity_task_completed":
             [report] = await self._decode(details.result.payloads)

@@ -162,7 +162,8 @@ class Stretch:
     async def _take(self, report: Report) -> None:
         """Brings what outside workers have done into the runner's own run."""
         run, fetch = self.run, Payloads(self.log["settings"]["key"]).fetch
-        stops = report.get("status", "running") != "running"
+        # A canceled run is ended by whoever has waited for its workflow to close.
+        stops = report.get("status", "running") not in ("running", "canceled")
         records, notes = await fetch(report["records"]), await fetch(report["notes"])
         ending = await fetch(report["ending"]) if stops else []
         for record in records:

@@ -11,7 +11,7 @@ from flowc.targets import Expression, Project, Source, Target, quoted
 from flowc_temporal.compile.names import run_key, task_queue, type_name
 
 if TYPE_CHECKING:
-    from flowc.engine import Runner, RunnerOptions, Store
+    from flowc.engine import NativeClient, Probe, Runner, RunnerOptions, Store, StoreLocation
 
 
 class TemporalTarget(Target):
@@ -38,6 +38,11 @@ class TemporalTarget(Target):
         from flowc_temporal.client.runner import TemporalRunner
 
         return TemporalRunner(module, **options)
+
+    def native(self, module: ModuleType, probe: Probe, store: StoreLocation) -> NativeClient[Any]:
+        from flowc_temporal.client.native import TemporalClient
+
+        return TemporalClient(module, probe, store)
 
     async def cancel_run(self, store: Store, run_id: str) -> None:
         self.require()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any, ClassVar
 
 from temporalio import activity
 
-from flowc.engine import HALTS, Executor, FlowGraph, Listener, Options, Run
+from flowc.engine import HALTS, Deployment, Executor, FlowGraph, Listener, Run, Wiring
 from flowc_temporal.runtime import log, steps
 from flowc_temporal.runtime.attempt import Attempt
 from flowc_temporal.runtime.fanout import carry_out
@@ -20,9 +21,13 @@ Write = Callable[[], Report]
 
 
 class FlowActivities:
-    """The base of a flow's activities. Its nodes get this `executor` and these `deps`."""
+    """The base of a flow's activities. Options that are given win over the `wiring`.
+
+    `max_steps` and `concurrency` are for the runs that plain clients start.
+    """
 
     flow: ClassVar[FlowGraph]
+    wiring: ClassVar[Wiring | None] = None
 
     def __init__(
         self,
@@ -30,9 +35,19 @@ class FlowActivities:
         executor: Executor | None = None,
         deps: Any = None,
         listeners: Sequence[Listener] = (),
+        max_steps: int | None = None,
+        concurrency: int | None = None,
     ) -> None:
-        options = Options(executor or Executor(), deps=deps, listeners=listeners)
-        self.worker = WorkersHost(self.flow, options)
+        self.deployment = Deployment(
+            self.flow,
+            self.wiring,
+            executor=executor,
+            deps=deps,
+            listeners=listeners,
+            max_steps=max_steps,
+            concurrency=concurrency,
+        )
+        self.worker = WorkersHost(self.deployment)
         #: A runner puts its own here.
         self.host: Host = self.worker
 
@@ -62,7 +77,7 @@ class FlowActivities:
     @activity.defn(name=log.BEGIN)
     async def flowc_begin(self, task: Any) -> Any:
         async def work(attempt: Attempt) -> Write:
-            run = self.worker.begin(attempt)
+            run = await self.worker.begin(attempt)
             run.start()
             return partial(attempt.report, run)
 
@@ -89,6 +104,15 @@ class FlowActivities:
             run.start(replies)
 
         return await self._move(task, answer)
+
+    @activity.defn(name=log.CANCEL)
+    async def flowc_cancel(self, task: Any) -> Any:
+        async def work(attempt: Attempt) -> Write:
+            run = await self.worker.run_for(attempt)
+            run.end(asyncio.CancelledError())
+            return partial(attempt.report, run)
+
+        return await self.worker.perform(task, work)
 
     @activity.defn(name=log.BRANCH)
     async def flowc_branch(self, task: Any) -> Any:

@@ -205,7 +205,7 @@ class Spreader:
         for record in records:
             if record["type"] != "call" or tuple(record["entry"].values()) not in self._carried:
                 self._session.apply(record)
-        self._attempt.notes += notes
+        self._attempt.take_notes(notes)
         return ending
 
     async def _sub_frame(self, frame: Frame, flow: int) -> Json:

@@ -16,7 +16,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from flowc.engine import FlowGraph, JsonData, Options, Record, Run, Scopes
+from flowc.engine import Deployment, JsonData, Options, Record, Run, Scopes
 from flowc_temporal.compile.names import shape_digest
 from flowc_temporal.runtime.attempt import Attempt
 from flowc_temporal.runtime.fanout import Pace, Spreader
@@ -122,8 +122,8 @@ class _Replica:
 class WorkersHost(Host):
     """Serves any run of a flow. It keeps recent runs, so that a step reads only what is new."""
 
-    def __init__(self, flow: FlowGraph, options: Options) -> None:
-        self.flow, self._options = flow, options
+    def __init__(self, deployment: Deployment) -> None:
+        self.flow, self._deployment = deployment.graph, deployment
         #: Where the user's code runs, if not on the worker's own loop.
         self.loop: asyncio.AbstractEventLoop | None = None
         self._replicas: MutableMapping[str, _Replica] = TTLCache(_CACHED, _CACHED_FOR)
@@ -139,11 +139,12 @@ class WorkersHost(Host):
         except Exception as error:
             raise attempt.failure(error) from None
 
-    def begin(self, attempt: Attempt) -> Run:
-        task = attempt.task
-        run = Run.begin(
-            self.flow, self._options, JsonData(task["given"]), task["settings"]["run_id"]
-        )
+    async def begin(self, attempt: Attempt) -> Run:
+        """Also puts this worker's options in the task's settings, for the whole run."""
+        settings, options = attempt.task["settings"], await self._deployment.options()
+        settings["run_id"] = self._deployment.run_id(settings["run_id"])
+        settings["max_steps"], settings["concurrency"] = options.max_steps, options.concurrency
+        run = Run.begin(self.flow, options, JsonData(attempt.task["given"]), settings["run_id"])
         attempt.payloads.secrets = run.session.secrets
         attempt.records.append(run.first_record())
         run.session.sinks.append(attempt.records.append)
@@ -157,13 +158,15 @@ class WorkersHost(Host):
         execution = execution or str(attempt.info.workflow_run_id)
         replica = self._replicas[execution] = self._replicas.get(execution) or _Replica()
         options = replace(
-            self._options, max_steps=settings["max_steps"], concurrency=settings["concurrency"]
+            await self._deployment.options(),
+            max_steps=settings["max_steps"],
+            concurrency=settings["concurrency"],
         )
         async with replica.lock:
             count = total(parts, "count")
             if replica.run is None or replica.count != count:
                 known = replica.count if replica.run and replica.count < count else 0
-                self._catch_up(replica, await attempt.payloads.fetch(parts, known))
+                self._catch_up(replica, options, await attempt.payloads.fetch(parts, known))
                 replica.count = count
             assert replica.run is not None
             run = replica.run.fork(options, scopes)
@@ -178,10 +181,10 @@ class WorkersHost(Host):
         session.spread = Spreader(run, attempt, execution, replica.pace)
         return run
 
-    def _catch_up(self, replica: _Replica, records: list[Record]) -> None:
+    def _catch_up(self, replica: _Replica, options: Options, records: list[Record]) -> None:
         run, replica.run = replica.run, None  # if this fails half-way, it starts afresh
         if run is None or records[0]["type"] in ("begin", "snapshot"):
-            run = Run.restore(self.flow, self._options, progress_of(records))
+            run = Run.restore(self.flow, options, progress_of(records))
         else:
             for record in records:
                 run.apply(record)

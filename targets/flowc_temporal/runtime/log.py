@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
-from flowc.engine import Progress, Record, Run
+from flowc.engine import DEFAULT_MAX_STEPS, Progress, Record, Run
 from flowc_temporal.runtime.payloads import Part
 
-BEGIN, GATES, MERGE, ANSWER, BRANCH = (
-    f"flowc.{name}" for name in ("begin", "gates", "merge", "answer", "branch")
+BEGIN, GATES, MERGE, ANSWER, BRANCH, CANCEL = (
+    f"flowc.{name}" for name in ("begin", "gates", "merge", "answer", "branch", "cancel")
 )
 PROCEED = "flowc.proceed"
 
@@ -57,6 +57,8 @@ class Report(TypedDict):
     snapshot: NotRequired[int]
     #: Set when the run begins or a runner resumes it. A replay thus gets the run's own shape.
     settings: NotRequired[Settings]
+    #: Why nodes have refused answers, by request id.
+    refusals: NotRequired[dict[str, str]]
     #: Once the run has ended, its result for people.
     shown: NotRequired[dict[str, Any]]
 
@@ -78,6 +80,20 @@ class Log(TypedDict):
     #: How many reports have been folded in.
     reports: int
     shown: dict[str, Any] | None
+    #: Those since the last answers.
+    refusals: NotRequired[dict[str, str]]
+
+
+def first_settings(run_id: str, key: str, shape: str) -> Settings:
+    """Of a run that a plain client starts, until a worker has added its own options."""
+    return Settings(
+        run_id=run_id,
+        key=key,
+        shape=shape,
+        max_steps=DEFAULT_MAX_STEPS,
+        concurrency=None,
+        events=False,
+    )
 
 
 def new_log(settings: Settings) -> Log:
@@ -103,6 +119,8 @@ def task_for(log: Log) -> Task:
 
 def advance(log: Log, report: Report) -> None:
     log["reports"] += 1
+    earlier = {} if log["status"] == "paused" else log.get("refusals", {})
+    log["refusals"] = earlier | report.get("refusals", {})
     if "node" in report:
         visit = Visit(node=report["node"], records=report["records"], ending=report["ending"])
         log["visits"].append(visit)

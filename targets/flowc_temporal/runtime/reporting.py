@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
+from itertools import islice
 from typing import Any
 
 from flowc.engine import Codec, Event, Json, Record, Run, Unstorable, plain, publish
@@ -13,6 +14,7 @@ from flowc_temporal.runtime.results import shown_result
 
 #: A log gives way to a snapshot once it has doubled, and grown by this many bytes.
 _SLACK = 1_500
+_REFUSAL_ROOM = 2_000
 
 
 class Reporter:
@@ -23,6 +25,7 @@ class Reporter:
         self.records: list[Record] = []
         self.notes: list[Json] = []
         self.ending: list[Json] = []
+        self._refusals: dict[str, str] = {}
 
     def note_event(self, codec: Codec, event: Event) -> None:
         if not event.type.startswith("run."):  # the runner has its own
@@ -36,6 +39,7 @@ class Reporter:
     def note_refusals(self, run: Run) -> None:
         if rejected := run.session.rejected:
             self.notes.append({"rejected": dict(rejected)})
+            self._refusals |= rejected
 
     def conclude(self, run: Run, halt: BaseException | None) -> None:
         """Ends the run if it has halted, or has nothing left to do."""
@@ -44,14 +48,23 @@ class Reporter:
         if halt or not run.frame.position.pending:
             run.end(halt)
 
+    def take_notes(self, notes: list[Json]) -> None:
+        """Those of a branch that ran elsewhere."""
+        self.notes += notes
+        for note in notes:
+            self._refusals |= note.get("rejected", {})
+
     def partial_report(self) -> Report:
         """For work that leaves the run where it stands. It blocks."""
         pack, room = self.payloads.pack, self.task.get("room", ROOM)
-        return Report(
+        report = Report(
             records=self.payloads.fit(self.carried + pack(self.records, room), room + 200),
             notes=pack(self.notes, room),
             ending=pack(self.ending, room),
         )
+        for id, why in islice(self._refusals.items(), 1):  # as a runner, it tells of the first
+            report["refusals"] = {id: f"Invalid answer to {id!r}: {why}"[:_REFUSAL_ROOM]}
+        return report
 
     def report(self, run: Run) -> Report:
         """For work that had the run to itself, and has concluded. It blocks."""

@@ -83,14 +83,21 @@ async def serve(
     with suppress(NotImplementedError, RuntimeError):  # on Windows, or outside the main thread
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     # Threads that compute would otherwise hold up each of the worker's many small steps for 5 ms.
+    usual_interval = sys.getswitchinterval()
     sys.setswitchinterval(0.001)
     options = WORKER_OPTIONS | {
         "max_concurrent_activities": None,
         "tuner": tuner(),
         "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
     }
-    async with working(client or await connect(), task_queue, workflow, activities, options):
-        await stop.wait()
+    try:
+        client = client or await connect()
+        await activities.deployment.options()  # so that `deps` that cannot be made fail no run
+        async with working(client, task_queue, workflow, activities, options):
+            await stop.wait()
+    finally:
+        sys.setswitchinterval(usual_interval)
+        await activities.deployment.close()
 
 
 def _aside(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any, ClassVar
 
@@ -11,10 +12,10 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from flowc.engine import DEFAULT_MAX_STEPS, FlowGraph, Options, ResumeError, Run, ready_among
-from flowc_temporal.compile.names import shape_digest, type_name
+from flowc.engine import FlowGraph, Options, ResumeError, Run, ready_among
+from flowc_temporal.compile.names import is_runners_queue, shape_digest, type_name
 from flowc_temporal.runtime import log as logs
-from flowc_temporal.runtime.log import Log, Report, Settings, Task, task_for
+from flowc_temporal.runtime.log import Log, Report, Task, task_for
 from flowc_temporal.runtime.payloads import ROOM, Payloads, weight
 from flowc_temporal.runtime.results import shown_requests, shown_result
 from flowc_temporal.runtime.steps import checked_replies
@@ -41,21 +42,23 @@ class FlowWorkflow:
     async def begin(self, input: Any, log: Log | None) -> None:
         """Begins a run from its input, or takes one over from its log."""
         info = workflow.info()
-        self._log = log or logs.new_log(
-            Settings(
-                run_id=info.workflow_id,
-                key=f"{info.workflow_id}/{info.first_execution_run_id}",
-                shape=shape_digest(self.flow),
-                max_steps=DEFAULT_MAX_STEPS,
-                concurrency=None,
-                events=False,
-            )
-        )
+        key = f"{info.workflow_id}/{info.first_execution_run_id}"
+        settings = logs.first_settings(info.workflow_id, key, shape_digest(self.flow))
+        self._log = log or logs.new_log(settings)
         if log is None:
             await self._advance(logs.BEGIN, input)
 
     async def next_superstep(self) -> list[str]:
         """The nodes to run, once their gates are approved. There are none when the run ends."""
+        async with self._recording_a_cancel():
+            return await self._next_superstep()
+
+    async def run_superstep(self, ready: Sequence[str]) -> None:
+        """A node that is alone merges its own writes. Siblings are followed by a merge."""
+        async with self._recording_a_cancel():
+            await self._run_superstep(ready)
+
+    async def _next_superstep(self) -> list[str]:
         log = self._log
         while log["status"] in ("running", "paused"):
             if workflow.cancellation_reason() is not None:
@@ -78,8 +81,7 @@ class FlowWorkflow:
                     return ready
         return []
 
-    async def run_superstep(self, ready: Sequence[str]) -> None:
-        """A node that is alone merges its own writes. Siblings are followed by a merge."""
+    async def _run_superstep(self, ready: Sequence[str]) -> None:
         log = self._log
         if len(ready) == 1:
             return await self._advance(type_name(ready[0]))
@@ -172,7 +174,27 @@ class FlowWorkflow:
     @workflow.query
     def pending(self, skip: int = 0) -> Any:
         """The requests that the run waits for. If there are very many, `skip` gives the next."""
-        return shown_requests(self._restored(), skip) if self.status() == "paused" else []
+        if self.status() != "paused":
+            return []
+        refusals = {id: {"refusal": why} for id, why in self._log.get("refusals", {}).items()}
+        return [r | refusals.get(r["id"], {}) for r in shown_requests(self._restored(), skip)]
+
+    @asynccontextmanager
+    async def _recording_a_cancel(self) -> AsyncIterator[None]:
+        """Ends a canceled run in its log, and for the worker's listeners."""
+        try:
+            yield
+        except (asyncio.CancelledError, ActivityError):
+            if (
+                workflow.cancellation_reason() is not None
+                and not is_runners_queue(workflow.info().task_queue)  # that runner ends it
+                and workflow.patched(logs.CANCEL)
+            ):
+                await workflow.wait_condition(lambda: not self._answering)
+                if self._log["status"] in ("running", "paused"):
+                    with suppress(ActivityError):
+                        await self._advance(logs.CANCEL)
+            raise
 
     def _check_paused(self) -> None:
         if self._answering or not hasattr(self, "_log") or self.status() != "paused":

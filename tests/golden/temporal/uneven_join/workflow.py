@@ -6,7 +6,7 @@ Each node is an activity, and the workflow runs them one superstep at a time.
 
 from typing import Any
 
-from flowc import END, FlowGraph, Merge, Node, load_source
+from flowc import END, FlowGraph, Merge, Node, load_source, load_wiring
 from flowc_temporal.runtime import FlowActivities, FlowWorkflow
 from temporalio import activity, workflow
 
@@ -33,14 +33,16 @@ def define() -> FlowGraph:
 
 
 FLOW = define()
+WIRING = load_wiring(__file__)
 # It ends in the flow's shape, so workers of another shape never get these runs.
 TASK_QUEUE = "flowc-uneven_join-f13237fdce88"
 
 
 class Activities(FlowActivities):
-    """The options are `executor`, `deps` and `listeners`."""
+    """Options such as `executor`, `deps` and `listeners` win over the flow's own."""
 
     flow = FLOW
+    wiring = WIRING
 
     @activity.defn(name="first")
     async def visit_first(self, task: Any) -> Any:
