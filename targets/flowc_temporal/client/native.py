@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import json
 import os
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -11,8 +12,9 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
+from temporalio.api.common.v1 import Payload
 from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -30,6 +32,7 @@ from flowc.engine import (
     StoreLocation,
     UsageError,
     digest,
+    shape_of,
 )
 from flowc_temporal.client import executions
 from flowc_temporal.client.history import History
@@ -37,6 +40,7 @@ from flowc_temporal.compile.names import LONGEST_ID, shape_digest
 from flowc_temporal.runtime.connection import await_workers, cause_of, connect
 from flowc_temporal.runtime.log import BEGIN, all_parts, progress_of
 from flowc_temporal.runtime.payloads import Payloads
+from flowc_temporal.runtime.results import OMITTED, omitted
 
 S = TypeVar("S")
 #: How often a run that takes long is looked at for signs of a broken worker, in seconds.
@@ -63,7 +67,7 @@ class TemporalClient(NativeClient[S]):
             try:
                 handle = await client.start_workflow(
                     self.module.Workflow.run,
-                    input,
+                    _in_order(input),
                     id=self._workflow_id(place),
                     task_queue=self._queue(place),
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
@@ -87,7 +91,7 @@ class TemporalClient(NativeClient[S]):
         async def answer() -> History:
             # A run whose worker was lost needs only another worker.
             if replies or not history.is_open("running"):
-                await history.handle.execute_update("resume", replies)
+                await history.handle.execute_update("resume", _in_order(replies))
             return history
 
         try:
@@ -106,7 +110,9 @@ class TemporalClient(NativeClient[S]):
             return None
         if not (parts := all_parts(history.log)):  # its input was refused
             return None
-        return RunLog(progress_of(await Payloads(history.log["settings"]["key"]).fetch(parts)))
+        settings = history.log["settings"]
+        shape = shape_of(self.graph) if settings["shape"] == shape_digest(self.graph) else {}
+        return RunLog(progress_of(await Payloads(settings["key"]).fetch(parts)), shape)
 
     async def _cancel_stopped(self, place: Place) -> None:
         handle = (await self._connected()).get_workflow_handle(self._workflow_id(place))
@@ -125,7 +131,7 @@ class TemporalClient(NativeClient[S]):
     async def _with_worker(self, place: Place, send: Callable[[], Awaitable[History]]) -> Seen:
         """Sends something to the run, and gives what the client sees once that has stopped."""
         worker, sending = await self._start_worker(place), asyncio.ensure_future(send())
-        seeing = asyncio.ensure_future(self._see(asyncio.shield(sending)))
+        seeing = asyncio.ensure_future(self._see(place, asyncio.shield(sending)))
         watching = asyncio.ensure_future(self._watch(place))
         try:
             await asyncio.wait([seeing, watching, worker], return_when=asyncio.FIRST_COMPLETED)
@@ -142,7 +148,7 @@ class TemporalClient(NativeClient[S]):
                 task.cancel()
             await asyncio.gather(sending, seeing, watching, return_exceptions=True)
 
-    async def _see(self, sent: Awaitable[History]) -> Seen:
+    async def _see(self, place: Place, sent: Awaitable[History]) -> Seen:
         history = await sent
         await history.follow()
         handle = history.handle
@@ -158,7 +164,14 @@ class TemporalClient(NativeClient[S]):
             return Seen(failure=error)
         if not isinstance(result, dict) or result.get("status") != history.log["status"]:
             raise ClientMisled(f"The workflow has returned {str(result)[:300]}.")
-        return Seen(result["state"])
+        return Seen(await self._with_omitted(place, result["state"]))
+
+    async def _with_omitted(self, place: Place, state: dict[str, Json]) -> dict[str, Json]:
+        """A field that is too large for a result counts as shown if its size is right."""
+        if not any(isinstance(value, dict) and OMITTED in value for value in state.values()):
+            return state
+        whole = (await self.get(place.run_id)).to_dict()["state"]
+        return {k: whole[k] if v == omitted(whole.get(k)) else v for k, v in state.items()}
 
     async def _see_pause(self, handle: Any) -> Seen:
         if (status := await handle.query("status")) != "paused":
@@ -213,6 +226,11 @@ class TemporalClient(NativeClient[S]):
 
     def _queue(self, place: Place) -> str:
         return f"{self.module.TASK_QUEUE}.check-{digest([self._scope, place.run_id], 10)}"
+
+
+def _in_order(data: Json) -> RawValue:
+    """JSON as Temporal's command line sends it. The Python SDK's converter would sort the keys."""
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(data).encode()))
 
 
 def _main_of_worker(module: ModuleType, task_queue: str) -> Coroutine[Any, Any, None]:

@@ -100,7 +100,7 @@ class FlowActivities:
     @activity.defn(name=log.ANSWER)
     async def flowc_answer(self, task: Any) -> Any:
         async def answer(run: Run, _: Attempt) -> None:
-            await run.rehearse(replies := steps.checked_replies(run, task["given"]))
+            await run.rehearse(replies := steps.checked_replies(run, log.sent_with(task)))
             run.start(replies)
 
         return await self._move(task, answer)

@@ -23,7 +23,7 @@ from flowc_temporal.runtime.fanout import Pace, Spreader
 from flowc_temporal.runtime.guards import SharedGuards
 from flowc_temporal.runtime.halts import dump_halt, load_halt
 from flowc_temporal.runtime.late import PayloadLateResults
-from flowc_temporal.runtime.log import Report, Task, progress_of
+from flowc_temporal.runtime.log import Report, Task, progress_of, sent_with
 from flowc_temporal.runtime.payloads import Part, total
 
 Work = Callable[[Attempt], Awaitable[Callable[[], Report]]]
@@ -144,7 +144,7 @@ class WorkersHost(Host):
         settings, options = attempt.task["settings"], await self._deployment.options()
         settings["run_id"] = self._deployment.run_id(settings["run_id"])
         settings["max_steps"], settings["concurrency"] = options.max_steps, options.concurrency
-        run = Run.begin(self.flow, options, JsonData(attempt.task["given"]), settings["run_id"])
+        run = Run.begin(self.flow, options, JsonData(sent_with(attempt.task)), settings["run_id"])
         attempt.payloads.secrets = run.session.secrets
         attempt.records.append(run.first_record())
         run.session.sinks.append(attempt.records.append)

@@ -6,6 +6,7 @@ The workflow holds a run's `Log`, and never looks inside its records. It hands e
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
@@ -38,6 +39,8 @@ class Task(TypedDict):
     room: NotRequired[int]
     #: What only this kind of activity needs.
     given: NotRequired[Any]
+    #: A client's input or answers, as JSON text, which keeps the order of their keys.
+    sent: NotRequired[str]
 
 
 class Report(TypedDict):
@@ -115,6 +118,11 @@ def all_parts(log: Log) -> list[Part]:
 
 def task_for(log: Log) -> Task:
     return Task(settings=log["settings"], parts=all_parts(log), snapshot=log["snapshot"])
+
+
+def sent_with(task: Task) -> Any:
+    """What a client has sent. Format 1 has it as `given`."""
+    return json.loads(task["sent"]) if "sent" in task else task["given"]
 
 
 def advance(log: Log, report: Report) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from flowc.engine import Run, dumps
 
+OMITTED = "$omitted_bytes"
 _ROOM = 500_000
 _MESSAGE_ROOM = 10_000
 
@@ -16,7 +17,7 @@ def shown_result(run: Run) -> dict[str, Any]:
     state, room = shown["state"], _ROOM
     for size, name in sorted((len(dumps(value)), name) for name, value in state.items()):
         if (room := room - size) < 0:
-            state[name] = _too_large(size)
+            state[name] = omitted(state[name])
     if error := shown["error"]:
         error["message"] = error["message"][:_MESSAGE_ROOM]
     return shown | {"pending": shown_requests(run, 0)}
@@ -27,13 +28,13 @@ def shown_requests(run: Run, skip: int) -> list[dict[str, Any]]:
     page, room = [], _ROOM
     for request in run.pending[skip:]:
         shown = request.to_dict()
-        if (size := len(dumps(shown["payload"]))) > _ROOM:
-            shown["payload"] = _too_large(size)
+        if len(dumps(shown["payload"])) > _ROOM:
+            shown["payload"] = omitted(shown["payload"])
         page.append(shown)
         if (room := room - len(dumps(shown))) < 0:
             break
     return page
 
 
-def _too_large(size: int) -> dict[str, int]:
-    return {"$omitted_bytes": size}
+def omitted(value: Any) -> dict[str, int]:
+    return {OMITTED: len(dumps(value))}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
@@ -46,7 +47,7 @@ class FlowWorkflow:
         settings = logs.first_settings(info.workflow_id, key, shape_digest(self.flow))
         self._log = log or logs.new_log(settings)
         if log is None:
-            await self._advance(logs.BEGIN, input)
+            await self._fold(await self._activity(logs.BEGIN, self._task_with(input)))
 
     async def next_superstep(self) -> list[str]:
         """The nodes to run, once their gates are approved. There are none when the run ends."""
@@ -130,7 +131,7 @@ class FlowWorkflow:
         self._answering = True
         try:
             report = await workflow.execute_activity(
-                logs.ANSWER, self._task(answers), **_ACTIVITY_OPTIONS
+                logs.ANSWER, self._task_with(answers), **_ACTIVITY_OPTIONS
             )
             logs.advance(self._log, report)
         except ActivityError as error:
@@ -205,13 +206,15 @@ class FlowWorkflow:
         records = Payloads(self._log["settings"]["key"]).unpack(self._log["parts"])
         return Run.restore(self.flow, Options(), logs.progress_of(records))
 
-    def _task(self, given: Any) -> Task:
+    def _task_with(self, sent: Any) -> Task:
         task = task_for(self._log)
-        task["given"] = given
+        task["sent"] = json.dumps(sent, ensure_ascii=False, separators=(",", ":"))
         return task
 
     async def _advance(self, activity: str, given: Any = None) -> None:
-        await self._fold(await self._activity(activity, self._task(given)))
+        task = task_for(self._log)
+        task["given"] = given
+        await self._fold(await self._activity(activity, task))
 
     async def _fold(self, report: Report) -> None:
         logs.advance(self._log, report)
