@@ -1,4 +1,4 @@
-"""Checks a scenario: once on the first target, and then by replay on every other."""
+"""Checks a scenario: once on the local target, and then by replay on every other."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _UNSTEADY = (
 class TargetResult:
     trace: Trace
     findings: list[Finding]
-    #: True if it did not run, as the first target left nothing sound to replay.
+    #: True if it did not run, as the local run left nothing sound to replay.
     skipped: bool = False
 
     def __post_init__(self) -> None:
@@ -66,12 +66,10 @@ class Verdict:
 
 
 class Check:
-    """One scenario's first run, to which any target can then be held."""
+    """One scenario's first run, on the local target, to which any target can then be held."""
 
-    def __init__(
-        self, scenario: Scenario, first: str = LOCAL, stress: Stress | None = None
-    ) -> None:
-        self.scenario, self.first, self.stress = scenario, first, stress or Stress()
+    def __init__(self, scenario: Scenario, stress: Stress | None = None) -> None:
+        self.scenario, self.stress = scenario, stress or Stress()
         self._reference: TargetResult | None = None
         self._made = Recording(flow=scenario.flow.name)
         self._unsteady: Finding | None = None
@@ -91,11 +89,11 @@ class Check:
 
     async def on(self, target: str) -> TargetResult:
         reference = await self.reference()
-        if target == self.first and not self.stress:
+        if target == LOCAL and not self.stress:
             return reference
         if not _is_sound(reference.trace):
             skipped = TargetResult(self._trace(target), reference.findings, skipped=True)
-            return reference if target == self.first else skipped
+            return reference if target == LOCAL else skipped
         trace = await self._replay(target, self.stress)
         found = await self._difference(reference.trace, trace)
         return TargetResult(trace, [*filter(None, [found]), *reference.findings])
@@ -124,7 +122,7 @@ class Check:
     async def _first_run(
         self, played: Recording | None, *, record: bool = False
     ) -> CallInterceptor:
-        scenario, trace = self.scenario, self._trace(self.first)
+        scenario, trace = self.scenario, self._trace(LOCAL)
         stubs = Stubs(scenario.stubs, is_json=scenario.is_json)
         interceptor = CallInterceptor(trace, played, stubs, scenario.live, recording=record)
         await ScenarioDriver(scenario, interceptor, Stress()).play()
@@ -157,10 +155,10 @@ class Check:
             self._unsteady = await self._with_itself(reference, Stress(self.stress.shuffle))
         if found := self._unsteady or await self._with_itself(trace, self.stress):
             return found
-        names = (self.first, trace.target)
+        names = (LOCAL, trace.target)
         advice = "Each agrees with itself, so the engines or their generated code differ."
-        if self.stress.restart and self.first == trace.target:
-            names = (self.first, f"{self.first} after restarts")
+        if self.stress.restart and trace.target == LOCAL:
+            names = (LOCAL, f"{LOCAL} after restarts")
             advice = "Something that the run needs is kept in memory, and not in its state."
         advice += f"\n{_crash(trace)}" if trace.crash else ""
         return describe(fact, reference, trace, "engines", " and ".join(names), names, advice)
@@ -178,7 +176,7 @@ class Check:
                     who = f"The flow depends on completion order: {who}"
                     advice = f"Repeat it with --seed {stress.shuffle}. Share nothing but the state."
                     return differs("order", who, ("in order", "shuffled"), advice)
-                subject = "The flow" if trace.target == self.first else "The run"
+                subject = "The flow" if trace.target == LOCAL else "The run"
                 who = f"{subject} is not deterministic: {who}"
                 return differs("nondeterministic", who, names, _UNSTEADY)
         return None
@@ -205,7 +203,7 @@ async def check(
 ) -> Verdict:
     """Runs a scenario on each target, by default on local and every installed standalone one."""
     selection = targets if isinstance(targets, Selection) else select_targets(targets)
-    checking = Check(scenario, selection.names[0], Stress(shuffle, restart))
+    checking = Check(scenario, Stress(shuffle, restart))
     verdict = Verdict(scenario, [])
     for target in selection.names:
         if on_target:
@@ -226,7 +224,7 @@ def assert_parity(
     """`check` for a test. Given `local` alone, it checks only what the scenario expects."""
     __tracebackhide__ = True
     if targets == (LOCAL,):
-        findings = block_on(Check(scenario, LOCAL, Stress(shuffle, restart)).on(LOCAL)).findings
+        findings = block_on(Check(scenario, Stress(shuffle, restart)).on(LOCAL)).findings
     else:
         findings = block_on(check(scenario, targets, shuffle=shuffle, restart=restart)).findings
     if findings:

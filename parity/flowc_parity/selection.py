@@ -27,13 +27,13 @@ class Selection:
 def select_targets(asked: Sequence[str] = ()) -> Selection:
     """Those asked for, or the installed standalone ones. Raises `MissingExtra`.
 
-    Local comes first, and joins any lone target, so that there is something to compare it with.
+    Local always comes first. Real calls are made there, and the others are compared with it.
     """
     if asked:
         others = [name for name in dict.fromkeys(asked) if name != LOCAL]
         for name in others:
             find_target(name).require()
-        return Selection([LOCAL, *others] if LOCAL in asked or len(others) == 1 else others)
+        return Selection([LOCAL, *others])
     names, left_out = [LOCAL], {}
     for name in target_names()[1:]:
         target = find_target(name)

@@ -11,7 +11,10 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from flowc.errors import UsageError, did_you_mean, explain
 from flowc_parity.replay.driver import Stress
-from flowc_parity.scenarios.scenario import Scenario, Several, Strict
+from flowc_parity.scenarios.scenario import AllowedAddress, Scenario, Several, Strict
+
+#: What the project, the command line and a scenario say of these is added together.
+_LISTS = ("ignore", "allow")
 
 
 class Settings(Strict):
@@ -20,6 +23,7 @@ class Settings(Strict):
     scenarios: Several[Path] = []
     targets: Several[str] = []
     ignore: Several[str] = []
+    allow: Several[AllowedAddress] = []
     fail_under: float = Field(default=0, ge=0, le=100)
     shuffle: bool = False
     seed: int | None = None
@@ -31,7 +35,8 @@ class Settings(Strict):
     def given(self, **options: Any) -> Settings:
         """With the options that were given on a command line, and a seed if it is to shuffle."""
         update = {name: value for name, value in options.items() if value not in (None, [])}
-        update["ignore"] = [*self.ignore, *update.get("ignore", ())]
+        for name in _LISTS:
+            update[name] = [*getattr(self, name), *update.get(name, ())]
         settings = self.model_copy(update=update)
         if update.get("shuffle") is False:
             settings.seed = None
@@ -44,7 +49,8 @@ class Settings(Strict):
         return Stress(self.seed, self.restart)
 
     def applied_to(self, scenario: Scenario) -> Scenario:
-        return scenario.model_copy(update={"ignore": [*scenario.ignore, *self.ignore]})
+        lists = {name: [*getattr(scenario, name), *getattr(self, name)] for name in _LISTS}
+        return scenario.model_copy(update=lists)
 
 
 def new_seed() -> int:

@@ -23,6 +23,7 @@ from flowc_parity.cli import conformance
 from flowc_parity.replay.recording import Recording
 from flowc_parity.reports import text
 from flowc_parity.reports.report import Report, json_report
+from flowc_parity.scenarios.addresses import Address
 from flowc_parity.scenarios.answers import ANY_APPROVAL
 from flowc_parity.scenarios.files import find_files, for_origin, load_scenarios
 from flowc_parity.scenarios.naming import SUFFIXES
@@ -32,7 +33,7 @@ from flowc_parity.settings import Settings, load_settings, new_seed
 
 _FOR_A_FLOW = ("input", "approve_all", "answer", "deps", "executor", "recording")
 _FOR_OWN_FLOWS = (
-    *("what", "record", "match", "ignore", "shuffle", "restart", "compiled"),
+    *("what", "record", "match", "ignore", "allow", "shuffle", "restart", "compiled"),
     *("fail_under", "junit", "html", "json_report", "json", *_FOR_A_FLOW),
 )
 
@@ -50,6 +51,7 @@ class Command:
     recording: Path | None
     match: str | None
     ignore: list[str] | None
+    allow: list[str] | None
     shuffle: bool | None
     seed: int | None
     restart: bool | None
@@ -72,6 +74,7 @@ class Command:
         is_flow = len(self.what or ()) == 1 and not _names_scenarios((self.what or [])[0])
         if is_flow or self.match:  # the project's bar is for all its scenarios together
             project.fail_under = 0
+        self._check_addresses()
         names = Settings.model_fields.keys() - {"scenarios", "targets"}
         settings = project.given(**{name: getattr(self, name) for name in names})
         scenarios = [self._of_flow()] if is_flow else self._of_files(settings)
@@ -157,6 +160,13 @@ class Command:
             return chosen
         hint = did_you_mean(self.match, [scenario.name for scenario in scenarios])
         raise UsageError(f"No scenario has {self.match!r} in its name. {hint}")
+
+    def _check_addresses(self) -> None:
+        try:
+            for address in self.allow or ():
+                Address.parse(address)
+        except ValueError as error:
+            raise UsageError(f"--allow {error}.") from None
 
     def _folders(self, selection: Selection) -> dict[str, Path]:
         folders = {}

@@ -42,6 +42,10 @@ def parity(
     ignore: Annotated[
         list[str] | None, Option(metavar="FIELD", help="A field that rightly varies. Repeat it.")
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="ADDRESS", help="Let nodes connect to this HOST[:PORT], on every target."),
+    ] = None,
     shuffle: Annotated[
         bool | None, Option("--shuffle/--no-shuffle", help="Shuffle completion order.")
     ] = None,
@@ -75,7 +79,7 @@ def parity(
 
     It checks a FLOW with one input, or scenario files. With neither, it checks the scenarios that
     [tool.flowc] names, or else flowc's canonical cases. Each tool and model call is made at most
-    once, on the first target, and replayed on the others.
+    once, on the local target, and replayed on the others.
     """
     options = dict(locals())
     from flowc_parity.cli.command import Command

@@ -16,6 +16,7 @@ Kind = Literal[
     "expectation",
     "unused",
     "replay",
+    "connection",
     "scenario",
     "crash",
     "alone",

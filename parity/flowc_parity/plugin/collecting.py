@@ -50,7 +50,7 @@ class ScenarioFile(pytest.File):
         except FlowcError as error:
             raise self.CollectError(str(error)) from None
         for scenario in scenarios:
-            check = Check(settings.applied_to(scenario), selection.names[0], settings.stress)
+            check = Check(settings.applied_to(scenario), settings.stress)
             for target in selection.names:
                 name = f"{scenario.name}[{target}]"
                 yield ScenarioTest.from_parent(self, name=name, check=check, target=target)

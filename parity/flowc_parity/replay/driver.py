@@ -24,6 +24,7 @@ from flowc.tools.site import ToolCall
 from flowc_parity.compare.trace import Trace
 from flowc_parity.compare.values import exact
 from flowc_parity.replay.clock import ReplayClock
+from flowc_parity.replay.connections import ConnectionWatch
 from flowc_parity.replay.interceptor import CallInterceptor, Proceed
 from flowc_parity.scenarios.answers import Answers
 from flowc_parity.scenarios.scenario import Scenario, Turn
@@ -65,6 +66,10 @@ class ScenarioDriver:
                 if first:
                     cleanup.callback(asyncio.create_task(self._watch(first, deadline)).cancel)
                 await self._wire(cleanup)
+                if not first:
+                    connections = ConnectionWatch(trace, scenario.allow)
+                    self._options["listeners"] = [trace, connections]
+                    await cleanup.enter_async_context(connections.watching())
                 thread = None
                 for turn in scenario.runs:
                     self._interceptor.begin_turn()

@@ -22,6 +22,7 @@ from flowc.tools.site import ToolCall, ask_port
 from flowc_parity.compare.findings import Kind, Unanswerable
 from flowc_parity.compare.trace import Phase, Trace
 from flowc_parity.compare.values import exact, pretty, readable, short_diff, stem, without
+from flowc_parity.replay.connections import unwatched
 from flowc_parity.replay.recording import Ending, RecordedCall, RecordedRun, Recording
 from flowc_parity.scenarios.stubs import BadStub, Stubs
 
@@ -85,7 +86,8 @@ class CallInterceptor:
         if request.id in self.source.decisions:
             decisions[request.id] = self.source.decisions[request.id]
         elif request.id not in decisions:
-            decision = await ask_port(port, request)
+            with unwatched():
+                decision = await ask_port(port, request)
             decisions[request.id] = decision and codec.encode(reply_to_dict(decision))
         if decisions[request.id] is None:
             raise ApprovalPending
@@ -93,6 +95,9 @@ class CallInterceptor:
 
     async def __call__(self, call: ToolCall, proceed: Proceed) -> Any:
         trace, session = self.trace, call.ctx.frame.session
+        if trace.findings and trace.findings[0].kind == "connection":
+            # A node may have caught the refusal, and gone on with a value that is wrong.
+            raise Unanswerable(trace.findings[0].message)
         stub = self.stubs.take(call)
         if trace.hides(call.id):
             return await (self.stubs.reply(stub, call) if stub else proceed())
@@ -114,7 +119,8 @@ class CallInterceptor:
             proceed = partial(self._replay, call, args, found)
         if found and (stub or is_live):
             self._attempts[found] += 1
-        return await self._noted(call, args, proceed, saved=not (stub or is_live))
+        with unwatched():
+            return await self._noted(call, args, proceed, saved=not (stub or is_live))
 
     async def _noted(self, call: ToolCall, args: Json, work: Proceed, *, saved: bool) -> Any:
         session, began = call.ctx.frame.session, time.monotonic()

@@ -29,7 +29,7 @@ def junit_report(report: Report) -> str:
                 time=f"{result.trace.seconds:.3f}",
             )
             if result.outcome == "skipped":
-                SubElement(case, "skipped", message="The first target's run cannot be replayed.")
+                SubElement(case, "skipped", message="The local run cannot be replayed.")
             elif result.findings:
                 first = result.findings[0]
                 failure = SubElement(case, "failure", message=first.headline, type=first.kind)

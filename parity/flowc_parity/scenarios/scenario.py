@@ -22,6 +22,7 @@ from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import FlowGraph
 from flowc.targets import find_target
 from flowc.tools.executor import Executor
+from flowc_parity.scenarios.addresses import Address
 
 if TYPE_CHECKING:
     from flowc.builder import Flow
@@ -30,6 +31,7 @@ T = TypeVar("T")
 #: A list, or one item that stands for a list of it.
 Several = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 TargetName = Annotated[str, AfterValidator(lambda name: find_target(name) and name)]
+AllowedAddress = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 Ending = Literal["done", "paused", "denied", "failed"]
 
 
@@ -128,6 +130,8 @@ class Shared(Strict):
     live: Several[str] = []
     #: Fields that rightly vary.
     ignore: Several[str] = []
+    #: Addresses that nodes may connect to by themselves, and so on every target.
+    allow: Several[AllowedAddress] = []
     #: Folders that `flowc compile` wrote, to check in place of fresh output, by target.
     compiled: dict[TargetName, Path] = {}
     max_steps: NonNegativeInt | None = None
