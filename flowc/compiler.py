@@ -44,7 +44,7 @@ def generate(
     """
     found = find_target(target)
     folder, wiring = (out / found.entry(graph)).parent, dict[str, str]()
-    if not (given := find_wiring(origin, deps, executor)).has_factories:
+    if (deps or executor) and not (given := find_wiring(origin, deps, executor)).has_factories:
         given.values()  # a wrong reference is refused now, and not once it is deployed
     for name, named in (("deps", deps), ("executor", executor)):
         if named:

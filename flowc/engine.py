@@ -22,7 +22,7 @@ from flowc.errors import (
     UsageError,
 )
 from flowc.events import Event, Listener, publish
-from flowc.forks import ForkAware
+from flowc.forks import ForkAware, in_forked_child
 from flowc.hosting.deployment import Deployment, Probe
 from flowc.hosting.log import RunLog, pack, request_tag, shape_record, unpack
 from flowc.hosting.native import ClientMisled, Inexpressible, NativeClient, Place, Seen
@@ -160,6 +160,7 @@ __all__ = [
     "dump_error",
     "dumps",
     "holds_secret",
+    "in_forked_child",
     "in_node",
     "is_cancellation",
     "is_sealed",

@@ -5,28 +5,27 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated, Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.constants import CONF, CONFIG_KEY_CHECKPOINTER
-from langgraph.graph import StateGraph
+from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Command
 from typing_extensions import TypedDict
 
-from flowc.engine import FlowGraph, KeptLoop, Options, Record, Shape, StaleCode, shape_of
-from flowc_langgraph.compile.analysis import RESERVED, Layout
-from flowc_langgraph.runtime.channels import Current, Input, Log, View, Whole
+from flowc.engine import Deployment, FlowGraph, StaleCode, Wiring
+from flowc_langgraph.compile.analysis import RESERVED
+from flowc_langgraph.runtime import channels, compat
+from flowc_langgraph.runtime.graph import FlowStateGraph
 from flowc_langgraph.runtime.invocation import HANDOVER, Goto, Invocation
-from flowc_langgraph.runtime.recorder import LOG
+from flowc_langgraph.runtime.program import Program
+from flowc_langgraph.runtime.recorder import LOG, SIZE
 from flowc_langgraph.runtime.state_view import WHOLE
 
 #: LangGraph writes the whole input to `__root__`. To fields, it would drop unknown keys.
 _INPUT, _CURRENT = "__root__", "flowc:invocation"
-#: Where a config holds the default of `durability=`. LangGraph's own lets steps outrun storage.
-_DURABILITY = "__pregel_durability"
 _Work = Callable[[Invocation, Any, RunnableConfig], Awaitable[Goto]]
 _choosing_loop = threading.Lock()
 
@@ -34,8 +33,8 @@ _choosing_loop = threading.Lock()
 class Step(Runnable[Mapping[str, Any], Command[str]]):
     """A LangGraph node that works under both `invoke` and `ainvoke`."""
 
-    def __init__(self, steps: Steps, name: str, work: _Work) -> None:
-        self._steps, self.name, self._work = steps, name, work
+    def __init__(self, program: Program, name: str, work: _Work) -> None:
+        self._program, self.name, self._work = program, name, work
 
     async def ainvoke(
         self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
@@ -57,72 +56,83 @@ class Step(Runnable[Mapping[str, Any], Command[str]]):
             goes_on = bool(command.goto)
             return command
         finally:
-            if not goes_on and loop is not self._steps.loop:
+            if not goes_on and loop is not self._program.loop:
                 loop.close()
 
 
 class Steps:
     """A flow's schemas and nodes. `options` are those of a runner, without `store`."""
 
-    def __init__(self, graph: FlowGraph, **options: Any) -> None:
-        self.graph, self.layout = graph, Layout(graph)
-        self.options = Options(**{k: v for k, v in options.items() if v is not None})
-        #: For `graph.invoke`, which calls nodes from plain threads: see `Invocation.loop`.
-        self.loop = KeptLoop()
-        types = {name: field.annotation for name, field in graph.schema.fields.items()}
-        #: A field that cannot have a channel of its name is shown with the others, in one.
-        self.shown_whole = not types or not RESERVED.isdisjoint(types)
-
-        self.input: Any = Annotated[graph.state, Input]
-        current = Annotated[Any, Current(partial(Invocation, self))]
+    def __init__(self, graph: FlowGraph, wiring: Wiring | None = None, **options: Any) -> None:
+        program = self._program = Program(Deployment(graph, wiring, **options))
+        self.input: Any = Annotated[graph.state, channels.InputChannel]
+        current = Annotated[Any, channels.InvocationChannel(partial(Invocation, program))]
         self.state = _schema("Step", {_CURRENT: current, _INPUT: self.input})
+        self.state.program = program  # a copy of the graph keeps its schemas, and little else
+        types = {name: field.annotation for name, field in graph.schema.fields.items()}
         self.output = _schema(
             graph.state.__name__,
             {
-                name: Annotated[t, View(t, name)]
+                name: Annotated[t, channels.FieldChannel(t, name)]
                 for name, t in types.items()
                 if name not in RESERVED
             },
         )
 
-        layout = self.layout
-        self.begin = Step(self, layout.begin, Invocation.begin)
-        self.merge = Step(self, layout.merge, lambda now, _, config: now.merge(config))
-        self.pause = Step(self, layout.pause, lambda now, _, config: now.pause(config))
+        layout = program.layout
+        self.begin = Step(program, layout.begin, Invocation.begin)
+        self.merge = Step(program, layout.merge, lambda now, _, config: now.merge(config))
+        self.pause = Step(program, layout.pause, lambda now, _, config: now.pause(config))
 
     def node(self, name: str) -> Step:
         """Runs the flow's node of that name, with its retries, timeout and route."""
-        return Step(self, name, lambda now, _, config: now.visit(name, config))
-
-    @cached_property
-    def shape(self) -> Shape:
-        return shape_of(self.graph)
-
-    @property
-    def shape_record(self) -> Record:
-        return {"type": "shape", "shape": dict(self.shape)}
+        return Step(self._program, name, lambda now, _, config: now.visit(name, config))
 
     def compile(
         self, builder: StateGraph[Any], checkpointer: Checkpointer, *, name: str
     ) -> CompiledStateGraph[Any]:
-        if missing := self.layout.nodes - builder.nodes.keys():
-            raise StaleCode(
-                f"Flow {self.graph.name!r} has changed, and now needs the node {min(missing)!r}. "
-                "Run `flowc compile` again."
-            )
-        builder.channels[LOG] = Log()
-        builder.channels[WHOLE] = Whole(self.graph.state if self.shown_whole else None)
-        graph = builder.compile(checkpointer, name=name)
-        fields = list(self.graph.schema.fields)
-        graph.stream_channels = WHOLE if self.shown_whole else fields
-        graph.output_channels = WHOLE if self.shown_whole else [*fields, WHOLE]
+        self._check_drawing(builder)
+        program = self._program
+        if program.layout.pause not in builder.nodes:  # a run may have paused under earlier code
+            builder.add_node(program.layout.pause, self.pause)
+        fields, is_whole = list(program.graph.schema.fields), program.is_shown_whole
+        graph = compat.compile_as(
+            FlowStateGraph,
+            builder,
+            checkpointer,
+            name=name,
+            hidden={
+                LOG: channels.LogChannel(),
+                SIZE: channels.SizeChannel(int),
+                WHOLE: channels.WholeStateChannel(program.graph.state if is_whole else None),
+            },
+            replaced={START: channels.StartChannel(self.input)},
+            streamed=WHOLE if is_whole else fields,
+            returned=WHOLE if is_whole else [*fields, WHOLE],
+        )
         # The kernel holds the run to `max_steps` and `concurrency`, so LangGraph's limits go.
         graph.config = {"recursion_limit": sys.maxsize}
-        if self.layout.merge in builder.nodes:
+        if program.layout.merge in builder.nodes:
             graph.config["max_concurrency"] = 2 * len(builder.nodes)  # with each one's writes
-        if checkpointer:
-            graph.config[CONF] = {_DURABILITY: "sync"}
         return graph
+
+    def _check_drawing(self, builder: StateGraph[Any]) -> None:
+        """The kernel picks each next node, so a missing edge would mislead the graph's readers."""
+        layout = self._program.layout
+        runs = {alias: name for name, alias in layout.names.items()}
+        lacks = [] if builder.edges == {(START, layout.begin)} else ["one edge from START alone"]
+        for name, leads in layout.destinations().items():
+            node = builder.nodes.get(name)
+            if node is None or getattr(node.runnable, "name", None) != runs.get(name, name):
+                lacks.insert(0, f"the node {name!r}")
+                continue
+            drawn = node.ends or ()
+            lacks += [f"an edge from {name!r} to {to!r}" for to in leads if to not in drawn]
+        if lacks:
+            raise StaleCode(
+                f"Flow {layout.graph.name!r} or its generated graph has changed, and now needs "
+                f"{lacks[0]}. Run `flowc compile` again."
+            )
 
 
 def _for_user_code(config: RunnableConfig) -> RunnableConfig:
@@ -130,12 +140,11 @@ def _for_user_code(config: RunnableConfig) -> RunnableConfig:
 
     As a subgraph it would resume where it was, while on other targets it starts afresh.
     """
-    inherited, configurable = config.copy(), config[CONF].copy()
+    inherited, configurable = config.copy(), compat.without_checkpoints(config["configurable"])
     inherited.pop("recursion_limit", None)
     inherited.pop("max_concurrency", None)
-    for key in (CONFIG_KEY_CHECKPOINTER, _DURABILITY, HANDOVER):
-        configurable.pop(key, None)
-    inherited[CONF] = configurable
+    configurable.pop(HANDOVER, None)
+    inherited["configurable"] = configurable
     return inherited
 
 

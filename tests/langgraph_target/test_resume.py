@@ -219,7 +219,8 @@ def test_a_second_run_keeps_only_remembered_fields_of_the_last_finished_one(call
     graph = saved(line(state=Chat, remember=["messages"], reply=reply, gated=["reply"]))
 
     def turn(text, answer=YES):
-        assert asked(call(graph, {"messages": said(text)}, THREAD)) == ["line:reply:1:gate"]
+        (id,) = asked(call(graph, {"messages": said(text)}, THREAD))
+        assert id.partition("@")[0] == "line:reply:1:gate"
         return answer and call(graph, Command(resume=answer), THREAD)
 
     assert turn("one") == {"messages": said("one"), "scratch": ["default", "x"]}

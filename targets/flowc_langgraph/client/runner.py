@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from functools import cached_property
 from types import ModuleType
 from typing import Any, TypeVar, Unpack
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.constants import CONF
 from langgraph.graph.state import CompiledStateGraph
 
-from flowc.engine import Progress, Record, Replies, Run, Runner, RunnerOptions, shape_of
+from flowc.engine import Progress, Record, Replies, Run, Runner, RunnerOptions, shape_record
 from flowc_langgraph.client.savers import saver_for
-from flowc_langgraph.compile.analysis import Layout
-from flowc_langgraph.runtime.batches import History, pack
+from flowc_langgraph.client.threads import log_on, thread_config
+from flowc_langgraph.runtime.batches import batch_of
+from flowc_langgraph.runtime.graph import program_of
 from flowc_langgraph.runtime.invocation import HANDOVER, Handover
-from flowc_langgraph.runtime.recorder import LOG, Pending
+from flowc_langgraph.runtime.recorder import LOG, SIZE
 
 S = TypeVar("S")
 
@@ -29,9 +27,8 @@ class LangGraphRunner(Runner[S]):
         super().__init__(module.FLOW, **options)
         self.module = module
         self._saver = saver_for(self.store)
-        given = {name: value for name, value in options.items() if name != "store"}
         #: The LangGraph graph, with the store's checkpointer.
-        self.engine: CompiledStateGraph[Any] = module.build(self._saver, **given)
+        self.engine: CompiledStateGraph[Any] = module.build(self._saver, **self._build_options)
 
     async def close(self) -> None:
         await super().close()
@@ -46,24 +43,26 @@ class LangGraphRunner(Runner[S]):
             await self._invoke(None, handover)
         if handover.taken_by is None:
             # LangGraph has nothing scheduled, or scheduled it for the flow as it was.
-            shape: Record = {"type": "shape", "shape": shape_of(self.graph)}
-            history = await self._history(run.id)
-            batch = pack(history.size, [history.record(), *refitting, shape])
-            begin = Layout(self.graph).begin
-            await self.engine.aupdate_state(_config(run.id), {LOG: batch}, as_node=begin)
+            log, program = await log_on(self.engine, run.id), program_of(self.engine)
+            records = [log.snapshot(), *refitting, shape_record(self.graph)]
+            update = {
+                LOG: batch_of(log.size, records, program.sealer),
+                SIZE: log.size + len(records),
+            }
+            await self.engine.aupdate_state(thread_config(run.id), update, program.layout.begin)
             await self._invoke({}, handover)
 
     async def _load(self, run_id: str) -> Progress | None:
-        progress = (await self._history(run_id)).progress
+        progress = (await log_on(self.engine, run_id)).progress
         return progress if progress.run_id else None
 
     async def _discard(self, run_id: str) -> None:
         await self._saver.adelete_thread(run_id)
 
     async def _invoke(self, input: Any, handover: Handover) -> None:
-        config = _config(handover.run.id, **{HANDOVER: handover})
+        config = thread_config(handover.run.id, **{HANDOVER: handover})
         try:
-            async for _ in self.engine.astream(input, config, stream_mode=[], durability="sync"):
+            async for _ in self.engine.astream(input, config, stream_mode=[]):
                 pass
         except Exception as error:
             if error is not handover.run.error:
@@ -74,18 +73,3 @@ class LangGraphRunner(Runner[S]):
             if handover.taken_by and handover.taken_by.recorder:
                 await handover.taken_by.recorder.save()
             raise
-
-    async def _history(self, run_id: str) -> History:
-        saved = await self._saver.aget_tuple(_config(run_id))
-        if saved is None:
-            return History()
-        logged = (await self._log_reader.aget_state(saved.config)).values
-        return History.of([*logged, *Pending.of(saved).batches])
-
-    @cached_property
-    def _log_reader(self) -> CompiledStateGraph[Any]:
-        return self.engine.copy({"stream_channels": LOG})
-
-
-def _config(run_id: str, **more: Any) -> RunnableConfig:
-    return {CONF: {"thread_id": run_id, **more}}

@@ -12,7 +12,7 @@ from flowc.targets import Expression, Project, Source, Target, quoted
 from flowc_langgraph.compile.analysis import Layout
 
 if TYPE_CHECKING:
-    from flowc.engine import Runner, RunnerOptions, Store
+    from flowc.engine import NativeClient, Probe, Runner, RunnerOptions, Store, StoreLocation
 
 _ENTRY = "graph.py"
 
@@ -54,6 +54,11 @@ class LangGraphTarget(Target):
         from flowc_langgraph.client.runner import LangGraphRunner
 
         return LangGraphRunner(module, **options)
+
+    def native(self, module: ModuleType, probe: Probe, store: StoreLocation) -> NativeClient[Any]:
+        from flowc_langgraph.client.native import LangGraphClient
+
+        return LangGraphClient(module, probe, store)
 
     async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:
         from flowc_langgraph.client.savers import saver_for

@@ -1,83 +1,57 @@
-"""A thread's runs as LangGraph stores them: batches of the kernel's records, as JSON text.
+"""A thread's log as LangGraph stores it: batches of records, as JSON text.
 
-Records are numbered, so one that was stored twice counts once. Two kinds are this target's own:
-
-- `shape` (`shape`): the shape of the flow that the run goes on under.
-- `history` (the fields of `History`): stands for everything before it.
+Each record has a number, so one that was stored twice counts once, and one that is gone shows.
 """
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 from pydantic import SecretStr
 
-from flowc.engine import FlowGraph, Json, Progress, Record, Shape, Values, dumps, remembered_values
+from flowc.engine import Record, RunLog, Sealer, pack, unpack
 
-#: Text that holds a secret is one itself, as traces show what a node returns.
+#: Format 1 kept a batch with a secret in it as a `SecretStr`.
 Batch = str | SecretStr
+#: Records by number. None stands for a sibling's that a crash has lost, and that it makes anew.
+Numbered = dict[int, Record | None]
+_CAUSES = (
+    "Checkpoints were deleted or have expired, or the checkpointer keeps only the latest. "
+    "A flow needs all the checkpoints of a thread's latest run."
+)
 
 
-def pack(first: int, records: Sequence[Record | None]) -> Batch:
-    """Records from number `first` on, with None for any that a crash has lost."""
-    text = dumps([first, records])
-    return SecretStr(text) if '"$":"secret"' in text else text
+def batch_of(first: int, records: Sequence[Record | None], sealer: Sealer) -> str:
+    return pack({"first": first, "records": records}, sealer)
 
 
-def unpack(batches: Iterable[Batch]) -> dict[int, Record]:
-    """The records by number, in order."""
-    numbered: dict[int, Record] = {}
+def numbered(batches: Iterable[Batch], sealer: Sealer) -> Numbered:
+    found: Numbered = {}
     for batch in batches:
-        first, records = json.loads(batch if isinstance(batch, str) else batch.get_secret_value())
-        numbered |= {number: record for number, record in enumerate(records, first) if record}
-    return dict(sorted(numbered.items()))
+        data = unpack(batch if isinstance(batch, str) else batch.get_secret_value(), sealer)
+        first, records = (data["first"], data["records"]) if isinstance(data, dict) else data
+        # When format 1 resumed after a crash, it did not mark the records that were lost.
+        if isinstance(data, list) and found and any(map(_is_start, records[1:])):
+            found |= dict.fromkeys(range(max(found) + 1, first))
+        found |= {n: r for n, r in enumerate(records, first) if r or n not in found}
+    return found
 
 
-@dataclass
-class History:
-    #: The latest run.
-    progress: Progress = field(default_factory=Progress)
-    shape: Shape = field(default_factory=dict)
-    #: The remembered `values` of the last finished run before it, and that run's `shape`.
-    earlier: Json = None
-    #: The number of the next record.
-    size: int = 0
+def after(size: int, pending: Numbered) -> Numbered:
+    """The pending writes of a checkpoint whose log has this size. A crash may have lost any."""
+    return {number: pending.get(number) for number in range(size, max(pending, default=-1) + 1)}
 
-    @classmethod
-    def of(cls, batches: Iterable[Batch]) -> History:
-        history = cls()
-        for number, record in unpack(batches).items():
-            history.size = number + 1
-            if record["type"] == "history":
-                history.progress = Progress(**record["progress"])
-                history.shape, history.earlier = record["shape"], record["earlier"]
-            elif record["type"] == "shape":
-                history.shape = record["shape"]
-            else:
-                history.progress.apply(record)
-        return history
 
-    def record(self) -> Record:
-        progress = vars(self.progress)
-        return {
-            "type": "history",
-            "progress": progress,
-            "shape": dict(self.shape),
-            "earlier": self.earlier,
-        }
+def log_of(records: Numbered, size: int = 0) -> RunLog:
+    """Raises `LogGap` unless there are `size` records or more, with none missing."""
+    pieces = {number: [record] if record else [] for number, record in records.items()}
+    return RunLog.of(pieces, size=size, causes=_CAUSES)
 
-    def carried_over(self, graph: FlowGraph) -> History:
-        """What the thread's next run keeps of it."""
-        earlier, values = self.earlier, self.progress.values
-        if self.progress.status == "done":
-            kept = {name: values[name] for name in graph.remember if name in values}
-            earlier = {"values": kept, "shape": self.shape} if graph.remember else None
-        return History(earlier=earlier)
 
-    def remembered(self, graph: FlowGraph, force: str | None) -> Values | None:
-        if self.earlier is None:
-            return None
-        past = Progress(values=self.earlier["values"])
-        return remembered_values(graph, past, self.earlier["shape"], force)
+def compacted(log: RunLog, sealer: Sealer) -> str:
+    """One batch that stands for the whole log."""
+    return batch_of(log.size - 1, [log.snapshot()], sealer)
+
+
+def _is_start(record: Record | None) -> bool:
+    return bool(record and record["type"] == "status" and record["status"] == "running")

@@ -6,26 +6,23 @@ output show ordinary values.
 
 from __future__ import annotations
 
-import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from langgraph.channels import DeltaChannel, EphemeralValue, LastValue, UntrackedValue
+from langgraph.channels import EphemeralValue, LastValue, UntrackedValue
 from langgraph.errors import EmptyChannelError
 
-from flowc.engine import UsageError
-from flowc_langgraph.runtime.batches import Batch, History, pack
+from flowc.engine import StoreError, UsageError
+from flowc_langgraph.runtime import compat
+from flowc_langgraph.runtime.batches import Batch, compacted
 from flowc_langgraph.runtime.invocation import Invocation
+from flowc_langgraph.runtime.state_view import StateView
 
 #: LangGraph's own bound on the steps between two snapshots of a delta channel.
 _SNAPSHOT_EVERY = 5000
-# LangGraph loads a checkpoint by making each channel anew, in order, without a pause. `Current`
-# comes first, and leaves its invocation here for the others.
-_loading = threading.local()
 
 
-class Input(EphemeralValue[Any]):
+class InputChannel(EphemeralValue[Any]):
     """The input as it was given. Its schema is the state's."""
 
     @property
@@ -33,7 +30,24 @@ class Input(EphemeralValue[Any]):
         return dict  # drawing the graph makes an empty one
 
 
-class Current(UntrackedValue[Invocation]):
+class StartChannel(EphemeralValue[Any]):
+    """Stands in for LangGraph's own, which holds the input of a run that is about to begin."""
+
+    _view: StateView | None = None
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        channel = super().from_checkpoint(checkpoint)
+        view = channel._view = compat.shared_by_first_channel()
+        view.has_input = channel.is_available()
+        return channel
+
+    def update(self, values: Sequence[Any]) -> bool:
+        if values and self._view:
+            self._view.has_input = True
+        return super().update(values)
+
+
+class InvocationChannel(UntrackedValue[Invocation]):
     """Gives nodes the `Invocation`, a new one each time that a checkpoint is loaded."""
 
     def __init__(self, make: Callable[[], Invocation]) -> None:
@@ -43,25 +57,32 @@ class Current(UntrackedValue[Invocation]):
     def from_checkpoint(self, checkpoint: Any) -> Self:
         channel = type(self)(self._make)
         channel.update([invocation := self._make()])
-        _loading.invocation = weakref.ref(invocation)
+        compat.share_with_next_channels(invocation.view)
         return channel
 
 
-class Log(DeltaChannel[list[Batch]]):
+class LogChannel(compat.DeltaChannel[list[Batch]]):
     """The batches of records that nodes have returned."""
+
+    _view: StateView | None = None
 
     def __init__(self, reducer: Any = None, typ: Any = list, **_: Any) -> None:
         super().__init__(_extend, typ, snapshot_frequency=_SNAPSHOT_EVERY)
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         channel = super().from_checkpoint(checkpoint)
-        _loading.invocation().batches = lambda: channel.value
+        view = channel._view = compat.shared_by_first_channel()
+        view.batches = lambda: channel.value
         return channel
 
     def get(self) -> list[Batch]:
         """The log at its shortest, as a snapshot stores it."""
-        history = History.of(self.value)
-        return [pack(history.size - 1, [history.record()])] if history.size else []
+        try:
+            if self._view and len(self.value) > 1:
+                return [compacted(self._view.log(), self._view.sealer)]
+        except StoreError:  # whoever needs the log is told, and nothing of it is lost
+            pass
+        return list(self.value)
 
 
 def _extend(batches: list[Batch], writes: Sequence[Batch]) -> list[Batch]:
@@ -69,21 +90,38 @@ def _extend(batches: list[Batch], writes: Sequence[Batch]) -> list[Batch]:
     return batches
 
 
-class View(UntrackedValue[Any]):
-    """One field of the state. A write only announces a change, and is not stored."""
+class SizeChannel(LastValue[int]):
+    """How many records the log must have. Each checkpoint holds this itself, so a gap shows."""
 
-    def __init__(self, typ: Any, name: str, invocation: Invocation | None = None) -> None:
-        super().__init__(typ)
-        self._name, self._invocation = name, invocation
+    _view: StateView | None = None
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        return type(self)(self.typ, self._name, _loading.invocation())
+        channel = super().from_checkpoint(checkpoint)
+        view = channel._view = compat.shared_by_first_channel()
+        view.size = channel.get() if channel.is_available() else 0
+        return channel
+
+    def update(self, values: Sequence[int]) -> bool:
+        if values and self._view:
+            self._view.size = max(values)
+        return super().update([max(values)] if values else ())
+
+
+class FieldChannel(UntrackedValue[Any]):
+    """One field of the state. A write only announces a change, and is not stored."""
+
+    def __init__(self, typ: Any, name: str, view: StateView | None = None) -> None:
+        super().__init__(typ)
+        self._name, self._view = name, view
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        return type(self)(self.typ, self._name, compat.shared_by_first_channel())
 
     def copy(self) -> Self:
         return self
 
     def update(self, values: Sequence[Any]) -> bool:
-        if values and not (self._invocation and self._invocation.run):
+        if values and not (self._view and self._view.run):
             raise UsageError(
                 "A flow's state cannot be updated from outside. "
                 'Edit it at a gate, with the reply {"approve": true, "edit": {...}}.'
@@ -94,25 +132,25 @@ class View(UntrackedValue[Any]):
         return True
 
     def get(self) -> Any:
-        values = self._invocation.values() if self._invocation else {}
+        values = self._view.values() if self._view else {}
         if self._name not in values:
             raise EmptyChannelError
         return _own(values[self._name])
 
 
-class Whole(LastValue[Any]):
+class WholeStateChannel(LastValue[Any]):
     """All the fields at once, if it has a type, and otherwise nothing. Its writes are stored.
 
     LangGraph reads the output after a write to it. A last step that is recovered from its stored
-    writes has none to a `View`, so it has one to this.
+    writes has none to a `FieldChannel`, so it has one to this.
     """
 
-    def __init__(self, typ: Any, invocation: Invocation | None = None) -> None:
+    def __init__(self, typ: Any, view: StateView | None = None) -> None:
         super().__init__(typ)
-        self._invocation = invocation
+        self._view = view
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        return type(self)(self.typ, _loading.invocation())
+        return type(self)(self.typ, compat.shared_by_first_channel())
 
     def update(self, values: Sequence[Any]) -> bool:
         return bool(values)
@@ -121,11 +159,11 @@ class Whole(LastValue[Any]):
         return True
 
     def get(self) -> Any:
-        if self.typ is None or self._invocation is None:
+        if self.typ is None or self._view is None:
             raise EmptyChannelError
-        return {name: _own(value) for name, value in self._invocation.values().items()}
+        return {name: _own(value) for name, value in self._view.values().items()}
 
 
 def _own(value: Any) -> Any:
-    """The invocation's lists grow in place, so each reader gets its own."""
+    """The view's lists grow in place, so each reader gets its own."""
     return value.copy() if type(value) is list else value

@@ -5,33 +5,43 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from langgraph.config import get_config
-from langgraph.constants import CONF
 from langgraph.types import interrupt
 from pydantic import PlainValidator, WithJsonSchema
 
 from flowc.engine import Reply, ResumeError, Run, as_json_reply, reply_from_dict
+from flowc_langgraph.runtime.calls import GraphCall
 from flowc_langgraph.runtime.state_view import storable
+
+#: The key of what LangGraph stores in place of replies: see `GraphCall.replies`.
+TICKET = "flowc:reply"
 
 
 class _Refused(Exception):
     """Carries a `ResumeError` past pydantic, which would quote the reply in its own error."""
 
 
-def ask(run: Run) -> dict[str, Reply]:
-    """Interrupts the graph or, once resumed, returns replies that fit. Raises `ResumeError`."""
-    requests = run.pending
-    shown: dict[str, Any] = {"run_id": run.id, "requests": [r.to_dict() for r in requests]}
-    if rejected := run.session.rejected:
-        shown["rejected"] = rejected
-    ids = [request.id for request in requests]
-    # LangGraph may hand a subgraph the same answer again, at a later pause.
-    needs_ids = len(ids) != 1 or "|" in get_config()[CONF]["checkpoint_ns"]
+def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, Reply]:
+    """Interrupts the graph or, once resumed, returns replies that fit. Raises `ResumeError`.
 
-    def checked(given: Any) -> dict[str, Reply]:
+    Clients see each request's id with the run's `tag` after it.
+    """
+    requests = [request.to_dict() | {"id": request.id + tag} for request in run.pending]
+    shown: dict[str, Any] = {"run_id": run.id, "requests": requests}
+    if rejected := run.session.rejected:
+        shown["rejected"] = {id + tag: why for id, why in rejected.items()}
+    ids = [request["id"] for request in requests]
+
+    def checked(given: Any) -> dict[str, Reply] | None:
+        if isinstance(given, Mapping) and given.keys() == {TICKET}:
+            if given[TICKET] not in call.replies:  # an earlier call's, which did not take it
+                return None
+            given = call.replies[given[TICKET]]
         try:
-            found = _replies(given, ids, needs_ids).items()
-            replies = {id: as_json_reply(reply, may_be_python=True) for id, reply in found}
+            # LangGraph may hand a subgraph the same answer again, at a later pause.
+            found = _replies(given, ids, needs_ids=len(ids) != 1 or is_subgraph).items()
+            replies = {
+                _own_id(id, tag, ids): as_json_reply(r, may_be_python=True) for id, r in found
+            }
             run.check(replies)
         except ResumeError as error:
             raise _Refused(error) from None
@@ -40,17 +50,28 @@ def ask(run: Run) -> dict[str, Reply]:
     # LangGraph replays an answer for good, unless its schema has refused it.
     form = {"type": "object", "properties": {id: {"type": "object"} for id in ids}}
     schema: Any = Annotated[Any, PlainValidator(checked), WithJsonSchema(form)]
+    replies: dict[str, Reply] | None = None
     try:
-        replies: dict[str, Reply] = interrupt(storable(shown), response_schema=schema)
+        while replies is None:
+            replies = interrupt(storable(shown), response_schema=schema)
     except _Refused as refused:
         raise refused.args[0] from None
     return replies
 
 
-def _replies(given: Any, ids: list[str], needs_ids: bool) -> dict[str, Reply]:
+def _replies(given: Any, ids: list[str], *, needs_ids: bool) -> dict[str, Reply]:
     if isinstance(given, Mapping) and not given.keys() & {"approve", "value"}:
         return {id: reply_from_dict(reply) for id, reply in given.items()}
     reply = reply_from_dict(given)
     if needs_ids:
         raise ResumeError(f"Give each reply by its id, as in {{{ids[0]!r}: reply}}.")
     return {ids[0]: reply}
+
+
+def _own_id(shown: Any, tag: str, pending: list[str]) -> str:
+    if not str(shown).endswith(tag):
+        raise ResumeError(
+            f"Request {shown!r} is not pending: it is unknown, or of an earlier run on this "
+            f"thread. The run waits for {', '.join(pending)}."
+        )
+    return str(shown).removesuffix(tag)

@@ -8,46 +8,48 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.constants import CONF
 from langgraph.runtime import get_runtime
 from langgraph.types import Command, Overwrite
 
 from flowc.engine import (
     HALTS,
     LINGER,
+    Begin,
     FlowError,
-    Halt,
     KeptLoop,
     LateResults,
+    LogGap,
+    Opened,
     Options,
-    Outcome,
     Paused,
     Record,
     Reply,
+    Resume,
     ResumeError,
     Run,
-    Session,
-    Values,
-    as_json_data,
-    changed_flow,
-    refit,
-    rerun_records,
+    RunLog,
+    Supersteps,
+    open_run,
+    request_tag,
+    shape_of,
+    shape_record,
 )
-from flowc_langgraph.runtime.batches import Batch, History
+from flowc_langgraph.runtime import compat
+from flowc_langgraph.runtime.batches import after, compacted, log_of, numbered
+from flowc_langgraph.runtime.calls import GraphCall, claims, current_call, taken
+from flowc_langgraph.runtime.inputs import read_input
 from flowc_langgraph.runtime.interrupts import ask
-from flowc_langgraph.runtime.recorder import LOG, Pending, Recorder
-from flowc_langgraph.runtime.state_view import WHOLE, Shown
-
-if TYPE_CHECKING:
-    from flowc_langgraph.steps import Steps
+from flowc_langgraph.runtime.program import Program
+from flowc_langgraph.runtime.recorder import LOG, SIZE, Pending, Recorder
+from flowc_langgraph.runtime.state_view import WHOLE, StateView
 
 #: Keys of `configurable`: the runner's `Handover`, and what a runner calls `force` and `rerun`.
 HANDOVER, FORCE, RERUN = "flowc_handover", "flowc_force", "flowc_rerun"
@@ -67,22 +69,23 @@ class Handover:
 
 
 class Invocation:
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._graph, self._layout = steps, steps.graph, steps.layout
-        #: What the log channel holds.
-        self.batches: Callable[[], list[Batch]] = list
-        self.run: Run = None  # type: ignore[assignment]
+    _supersteps: Supersteps
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._graph, self._layout = program, program.graph, program.layout
+        self._call = current_call.get() or GraphCall()
+        self.view = StateView(program)
         self.recorder: Recorder | None = None
         #: Set under `graph.invoke`, where the nodes run on `loop`.
         self.blocking = False
-        self._shown = Shown(steps)
         self._handover: Handover | None = None
         self._waking = asyncio.Lock()
-        self._replaces_log = self._started = self._stepped_early = False
-        #: The superstep whose gates are open, and how its nodes have ended so far.
-        self._ready: list[str] = []
-        self._outcomes: dict[str, Outcome | None] = {}
-        self._halt: Halt | None = None
+        self._tag = ""
+        self._started = False
+        #: Set if the last step was stored only as a record, so LangGraph has scheduled it again.
+        self._stepped_early = False
+        #: Set until the log has been stored whole, to need no checkpoint of an earlier call.
+        self._owes_snapshot = False
 
     def __repr__(self) -> str:
         return f"<flow {self._graph.name}>"
@@ -93,34 +96,41 @@ class Invocation:
 
         Otherwise each invocation has its own, so that those in other threads cannot hold it up.
         """
-        kept = self._steps.loop
-        return KeptLoop() if self._options().deps is None or kept.encloses_caller else kept
-
-    def values(self) -> Values:
-        """The state as ordinary values."""
-        return self._shown.values(self.run, self.batches())
+        kept = self._program.loop
+        has_deps = self._program.deployment.belongs_to_a_loop or get_runtime().context is not None
+        return kept if has_deps and not kept.encloses_caller else KeptLoop()
 
     async def step(self, work: Awaitable[Goto], config: RunnableConfig) -> Command[str]:
         """Does one LangGraph node's work, and sees that its records are stored however it ends."""
         if not self._started:
-            self.recorder = self.recorder or Recorder.of(config, self.blocking)
-        if recorder := self.recorder:
-            recorder.enter(config)
+            self.recorder = self.recorder or Recorder.of(config, self.view.sealer, self.blocking)
+        call, recorder = self._call, self.recorder
+        call.nodes += 1
+        if recorder:
+            recorder.enter()
         try:
             goto = await work
             if (task := asyncio.current_task()) and task.cancelling():  # user code swallowed it
                 raise asyncio.CancelledError
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and call.nodes == 1:
+                self._end_canceled(error)
             if recorder:
                 await recorder.save()
             raise
         finally:
+            call.nodes -= 1
+            call.note_activity()
             if recorder:
                 await recorder.leave()
-        update = self._shown.update()
+        update = self.view.update()
         if recorder:
-            update[LOG] = Overwrite([recorder.take()]) if self._replaces_log else recorder.take()
-            self._replaces_log = False
+            update[LOG], update[SIZE] = recorder.take()
+            # An overwrite would drop the writes of siblings, which all lead to the merge.
+            if self._owes_snapshot and goto != [self._layout.merge]:
+                log = log_of(numbered([*self.view.batches(), update[LOG]], self.view.sealer))
+                update[LOG] = Overwrite([compacted(log, self.view.sealer)])
+                self._owes_snapshot = False
             if not goto:
                 update.setdefault(WHOLE, None)
         return Command(update=update, goto=goto)
@@ -131,93 +141,85 @@ class Invocation:
         self._take_over(config)
         if self._handover and self._handover.resuming:
             return await self.merge(config)
-        history = History.of(self.batches())
-        kept = history.carried_over(self._graph)
+        log = self._thread_so_far()
         if self._handover:
             run = self._handover.run
         else:
-            force = None if config[CONF].get(FORCE) is True else _HOW_TO_FORCE
-            remembered = kept.remembered(self._graph, force)
-            input = as_json_data(input, may_be_python=True)
-            run = Run.begin(self._graph, self._options(), input, None, remembered)
-        first = [run.first_record(), self._steps.shape_record]
-        if history.size:  # the thread's earlier runs stay in its earlier checkpoints
-            first, self._replaces_log = [kept.record(), *first], True
+            options, deployment = await self._options(), self._program.deployment
+            run_id = deployment.run_id(options.executor.clock.new_run_id())
+            order = Begin(read_input(input, self._program), run_id, _is_forced(config))
+            thread = log if self.recorder else None
+            run = open_run(self._graph, options, thread, order, _HOW_TO_FORCE).run
+            if log.size or self._call.may_be_repeated:
+                self._tag = log.tag = request_tag(run.id)
+        first: list[Record] = [run.first_record(), shape_record(self._graph)]
         if self.recorder:
-            self.recorder.start(history.size)
-        await self._start(run, first, {})
+            claims.claim(self._call, run.id, self.recorder.thread)
+            self.recorder.start(log.size)
+            self._owes_snapshot = log.size > 0
+        await self._start(run, [log.snapshot(), *first] if log.size or log.tag else first, {})
         return await self._advance()
 
     async def visit(self, name: str, config: RunnableConfig) -> Goto:
-        if not self._started:
-            await self._wake(config)
-        # What LangGraph scheduled is out of date if the last step was stored only as a record.
-        if name in self._outcomes and not self._stepped_early:
-            alone = len(self._ready) == 1
-            self._outcomes[name] = await self.run.frame.visit(name, alone=alone)
-            if alone:
+        await self._wake(config)
+        supersteps = self._supersteps
+        if supersteps.is_due(name) and not self._stepped_early:
+            await supersteps.visit(name)
+            if not supersteps.has_siblings:
                 return await self._advance()
         if self._layout.merge in self._layout.nodes:
             return [self._layout.merge]
         return await self._advance()
 
     async def merge(self, config: RunnableConfig) -> Goto:
-        if not self._started:
-            await self._wake(config)
+        await self._wake(config)
         return await self._advance()
 
     async def pause(self, config: RunnableConfig) -> Goto:
         if self._started:
-            ask(self.run)  # which interrupts
+            self._ask(self._supersteps.run, config)  # which interrupts
         await self._wake(config, asking=True)
         return await self._advance()
 
-    # Supersteps
-
     async def _advance(self) -> Goto:
         """Merges what has finished, until there are nodes to run or the run stops."""
-        frame, outcomes = self.run.frame, self._outcomes
         self._stepped_early = False
-        try:
-            if halt := self._halt:
-                self._halt = None
-                raise halt
-            while frame.position.pending:
-                if not self._ready:
-                    await self._open()
-                if due := [name for name, outcome in outcomes.items() if outcome is None]:
-                    return [self._layout.names[name] for name in due]
-                frame.commit(list(filter(None, outcomes.values())))
-                self._ready = []
-                outcomes.clear()
-        except HALTS as stop:
-            self.run.end(stop)
-            if isinstance(stop, FlowError):
-                raise
-            return [self._layout.pause] if isinstance(stop, Paused) else []
-        self.run.end()
-        return []
+        due, halt = await self._supersteps.advance(), self._supersteps.halt
+        if isinstance(halt, FlowError):
+            raise halt
+        return [self._layout.pause] if isinstance(halt, Paused) else [*map(self._name, due)]
 
-    async def _open(self) -> None:
-        frame = self.run.frame
-        ready = frame.ready()
-        if self._graph.gates:
-            await frame.open(ready)
-        self._ready, journaled = ready, frame.session.journal.scopes
-        for name in ready:
-            self._outcomes[name] = frame.recall(name) if journaled else None
+    def _name(self, node: str) -> str:
+        return self._layout.names[node]
+
+    def _end_canceled(self, error: BaseException) -> None:
+        run = self.view.run
+        if run and run.status == "running" and not self._handover:  # a runner does so itself
+            run.end(error)
 
     # Beginning and resuming
+
+    def _thread_so_far(self) -> RunLog:
+        """What a new run keeps of the thread. Its earlier runs stay in its earlier checkpoints."""
+        try:
+            return self.view.log().carried_over(self._graph)
+        except LogGap:
+            if self._graph.remember:
+                raise
+            found = numbered(self.view.batches(), self.view.sealer)
+            return RunLog(size=max(self.view.size, max(found, default=0) + 1))
 
     async def _start(
         self, run: Run, records: Sequence[Record], replies: Mapping[str, Reply]
     ) -> None:
-        """Starts the run and opens its superstep. A halt is kept for the node that advances."""
-        self.run, session = run, run.session
+        """Starts the run, and opens its superstep."""
+        self.view.run, session = run, run.session
         sinks = [self.recorder.add] if self.recorder else []
         if self._handover is None:
-            sinks.append(self._shown.note)
-            _stream_if_asked(session)
+            sinks.append(self.view.note)
+            if self._call.streams_custom:
+                write = get_runtime().stream_writer
+                session.streams.append(lambda event: write(event.to_dict()))
         if self.recorder and self.recorder.is_durable:
             session.save = self.recorder.save
             if self._handover is None:
@@ -225,68 +227,67 @@ class Invocation:
         for record, sink in itertools.product(records, sinks):
             sink(record)
         session.sinks += sinks
-        try:
-            run.start(replies)
-            if run.frame.position.pending:
-                await self._open()
-        except HALTS as halt:
-            self._halt = halt
+        self._supersteps = Supersteps(run)
+        self._supersteps.start(replies)
+        with suppress(*HALTS):  # the node that advances meets it again
+            await self._supersteps.open()
         self._started = True
 
     async def _wake(self, config: RunnableConfig, *, asking: bool = False) -> None:
-        async with self._waking:
-            if self._started:
-                return
-            pending = await self.recorder.pending() if self.recorder else Pending([], False)
-            history = History.of([*self.batches(), *pending.batches])
-            if self.recorder is None or not history.progress.run_id:
-                raise ResumeError("This thread has no run to resume. Invoke it with an input.")
-            self._stepped_early = pending.has_step()
-            self._take_over(config)
-            refitting: list[Record] = []
-            if self._handover:
-                run, replies = self._handover.run, self._handover.replies
-            else:
-                if asking and pending.returned:
-                    raise ResumeError("This pause has already been answered. Resume the latest.")
-                run, refitting = self._restore(history, config)
-                # Records beside a pause are those of an answer that was taken before a crash.
-                replies = ask(run) if asking and not pending.batches else {}
-                try:
-                    await run.rehearse(replies)
-                except ResumeError as error:  # LangGraph has kept the answer, so it asks anew
-                    run.session.rejected = dict.fromkeys(
-                        replies, f"No answer was accepted. {error}"
-                    )
-                    replies = {}
-            self.recorder.start(history.size, pending.batches)
-            await self._start(run, refitting, replies)
+        if self._call.is_superseded:
+            raise taken(self._supersteps.run.id)
+        if not self._started:
+            async with self._waking:
+                if not self._started:
+                    await self._resume(config, asking=asking)
 
-    def _restore(self, history: History, config: RunnableConfig) -> tuple[Run, list[Record]]:
-        past, shape = history.progress, self._steps.shape
-        is_forced = config[CONF].get(FORCE) is True
-        records = rerun_records(past, config[CONF].get(RERUN) or ())
-        if history.shape != shape:
-            if not is_forced:
-                raise changed_flow(past.run_id, history.shape, shape, _HOW_TO_FORCE)
-            records += [*refit(self._graph, past, history.shape), self._steps.shape_record]
-        for record in records:
-            past.apply(record)
-        run = Run.restore(self._graph, self._options(), past)
-        run.is_forced = is_forced
-        return run, records
+    async def _resume(self, config: RunnableConfig, *, asking: bool) -> None:
+        recorder, log = self.recorder, self.view.log()
+        self._take_over(config)
+        pending = await recorder.pending() if recorder else Pending({}, False)
+        size, steps, later = log.size, log.progress.steps, after(log.size, pending.records)
+        log.follow(filter(None, later.values()))
+        if recorder is None or not log.progress.run_id:
+            raise ResumeError("This thread has no run to resume. Invoke it with an input.")
+        claims.claim(self._call, log.progress.run_id, recorder.thread)
+        recorder.start(size, later)
+        self._tag, self._stepped_early = log.tag, log.progress.steps > steps
+        if self._handover:
+            return await self._start(self._handover.run, [], self._handover.replies)
+        if asking and pending.returned:
+            raise ResumeError("This pause has already been answered. Resume the latest.")
+        run, refitting = await self._restored(log, config)
+        # Records beside a pause are those of an answer that was taken before a crash.
+        replies = self._ask(run, config) if asking and not later else {}
+        try:
+            await run.rehearse(replies)
+        except ResumeError as error:  # LangGraph has kept the answer, so it asks anew
+            run.session.rejected = dict.fromkeys(replies, f"No answer was accepted. {error}")
+            replies = {}
+        # LangGraph's server can delete the checkpoints of one call, which it knows as a run.
+        self._owes_snapshot = "run_id" in config.get("metadata", {})
+        await self._start(run, refitting, replies)
+
+    async def _restored(self, log: RunLog, config: RunnableConfig) -> Opened:
+        order = Resume(_is_forced(config), config["configurable"].get(RERUN) or ())
+        opened = open_run(self._graph, await self._options(), log, order, _HOW_TO_FORCE)
+        if log.shape != shape_of(self._graph):
+            opened.refitting.append(shape_record(self._graph))
+        return opened
+
+    def _ask(self, run: Run, config: RunnableConfig) -> dict[str, Reply]:
+        return ask(run, self._tag, self._call, is_subgraph=compat.is_subgraph(config))
 
     def _take_over(self, config: RunnableConfig) -> None:
-        if handover := config[CONF].get(HANDOVER):
+        if handover := config["configurable"].get(HANDOVER):
             self._handover, handover.taken_by = handover, self
+        self._call.streams_custom |= compat.is_subgraph(config)  # its parent may stream that
 
-    def _options(self) -> Options:
-        options, context = self._steps.options, get_runtime().context
-        return dataclasses.replace(options, deps=context) if options.deps is None else options
+    async def _options(self) -> Options:
+        options, context = await self._program.deployment.options(), get_runtime().context
+        takes_context = options.deps is None and context is not None
+        return dataclasses.replace(options, deps=context) if takes_context else options
 
 
-def _stream_if_asked(session: Session) -> None:
-    write = get_runtime().stream_writer
-    # Unless "custom" is streamed, the writer is an empty function with nothing to write to.
-    if not inspect.isfunction(write) or write.__closure__:
-        session.streams.append(lambda event: write(event.to_dict()))
+def _is_forced(config: RunnableConfig) -> bool:
+    return config["configurable"].get(FORCE) is True

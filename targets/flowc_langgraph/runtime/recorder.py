@@ -8,20 +8,19 @@ as pending writes of the current checkpoint, where a resume finds them.
 from __future__ import annotations
 
 import asyncio
-import uuid
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.constants import CONF, CONFIG_KEY_CHECKPOINTER
 
-from flowc.engine import Record
-from flowc_langgraph.runtime.batches import Batch, pack, unpack
+from flowc.engine import Record, Sealer
+from flowc_langgraph.runtime import compat
+from flowc_langgraph.runtime.batches import Batch, Numbered, batch_of, numbered
 
-#: The channel of the records that nodes return, and the name of those that could not wait.
-LOG, EARLY = "flowc:log", "flowc:early"
+#: The channels of the records that nodes return and of their count, and the name of those that
+#: could not wait.
+LOG, SIZE, EARLY = "flowc:log", "flowc:size", "flowc:early"
 #: How long a record may wait for its node to return, in seconds.
 PATIENCE = 0.025
 
@@ -29,32 +28,23 @@ PATIENCE = 0.025
 class Pending(NamedTuple):
     """What is stored beside a checkpoint, by the tasks that started from it."""
 
-    batches: list[Batch]
+    records: Numbered
     #: Whether any of them has returned.
     returned: bool
 
     @classmethod
-    def of(cls, saved: CheckpointTuple | None) -> Pending:
+    def of(cls, saved: CheckpointTuple | None, sealer: Sealer) -> Pending:
         writes = (saved and saved.pending_writes) or ()
-        return cls(
-            [value for _, name, value in writes if name in (LOG, EARLY) and _is_batch(value)],
-            any(name == LOG for _, name, _ in writes),
-        )
-
-    def has_step(self) -> bool:
-        return any(record["type"] == "step" for record in unpack(self.batches).values())
-
-
-def _is_batch(value: Any) -> bool:
-    """False for the write that begins a thread's next run. If that is lost, it begins again."""
-    return isinstance(value, Batch)
+        # An `Overwrite` is left out. If no checkpoint has it, its step is taken again.
+        batches = (v for _, name, v in writes if name in (LOG, EARLY) and isinstance(v, Batch))
+        return cls(numbered(batches, sealer), any(name == LOG for _, name, _ in writes))
 
 
 class Recorder:
     """The records of one invocation. Under `invoke` it uses the `blocking` methods."""
 
-    def __init__(self, saver: BaseCheckpointSaver[Any], blocking: bool) -> None:
-        self._saver, self._blocking = saver, blocking
+    def __init__(self, saver: BaseCheckpointSaver[Any], sealer: Sealer, blocking: bool) -> None:
+        self._saver, self._sealer, self._blocking = saver, sealer, blocking
         self.is_durable = not isinstance(saver, InMemorySaver)
         self._checkpoint: dict[str, str] = {}
         #: The records since that checkpoint, the number of the first, and how many have gone.
@@ -65,22 +55,19 @@ class Recorder:
         self._saving: asyncio.Task[None] | None = None
 
     @classmethod
-    def of(cls, config: RunnableConfig, blocking: bool) -> Recorder | None:
-        saver = config[CONF].get(CONFIG_KEY_CHECKPOINTER)
-        return cls(saver, blocking) if isinstance(saver, BaseCheckpointSaver) else None
+    def of(cls, config: RunnableConfig, sealer: Sealer, blocking: bool) -> Recorder | None:
+        saver = compat.checkpointer_in(config)
+        return None if saver is None else cls(saver, sealer, blocking)
 
-    def enter(self, config: RunnableConfig) -> None:
+    @property
+    def thread(self) -> str:
+        return self._checkpoint["thread_id"]
+
+    def enter(self) -> None:
         """A node starts. `leave` must follow."""
         self._nodes += 1
-        task = config[CONF]
-        namespace = task["checkpoint_ns"].rpartition("|")[0]
-        id = task["checkpoint_map"][namespace]
-        if id != self._checkpoint.get("checkpoint_id"):
-            self._checkpoint = {
-                "thread_id": str(task["thread_id"]),
-                "checkpoint_ns": namespace,
-                "checkpoint_id": id,
-            }
+        if (checkpoint := compat.current_checkpoint()) != self._checkpoint:
+            self._checkpoint = checkpoint
             del self._records[: self._returned]
             self._first += self._returned
             self._returned = self._saved = 0
@@ -91,17 +78,14 @@ class Recorder:
             await asyncio.shield(self._saving)
 
     async def pending(self) -> Pending:
-        config: RunnableConfig = {CONF: self._checkpoint}
+        config: RunnableConfig = {"configurable": self._checkpoint}
         saver = self._saver
-        return Pending.of(
-            saver.get_tuple(config) if self._blocking else await saver.aget_tuple(config)
-        )
+        saved = saver.get_tuple(config) if self._blocking else await saver.aget_tuple(config)
+        return Pending.of(saved, self._sealer)
 
-    def start(self, number: int, pending: Sequence[Batch] = ()) -> None:
-        """Numbers records from here on, after those that no checkpoint has yet."""
-        stored = unpack(pending)
-        self._first = min(stored, default=number)
-        self._records = [stored.get(n) for n in range(self._first, number)]
+    def start(self, size: int, pending: Numbered | None = None) -> None:
+        """Goes on from a checkpoint with `size` records, and from those that are beside it."""
+        self._first, self._records = size, list((pending or {}).values())
         self._saved = len(self._records)
 
     def add(self, record: Record) -> None:
@@ -110,10 +94,13 @@ class Recorder:
             self._timing = True
             asyncio.get_running_loop().call_later(PATIENCE, self._time_is_up)
 
-    def take(self) -> Batch:
-        """The records that no node has returned yet."""
+    def take(self) -> tuple[Batch, int]:
+        """The records that no node has returned yet, and the size of the log with them."""
         start, self._returned = self._returned, len(self._records)
-        return pack(self._first + start, self._records[start:])
+        return self._batch_from(start), self._first + self._returned
+
+    def _batch_from(self, start: int) -> Batch:
+        return batch_of(self._first + start, self._records[start:], self._sealer)
 
     async def save(self) -> None:
         """Stores what waits. A cancellation does not stop it."""
@@ -127,9 +114,7 @@ class Recorder:
     async def _save_all(self) -> None:
         while self._saved < len(self._records):
             start, self._saved = self._saved, len(self._records)
-            batch = pack(self._first + start, self._records[start:])
-            config: RunnableConfig = {CONF: self._checkpoint}
-            write = (config, [(EARLY, batch)], str(uuid.uuid4()))
+            write = compat.extra_write(self._checkpoint, EARLY, self._batch_from(start))
             if self._blocking:
                 self._saver.put_writes(*write)
             else:

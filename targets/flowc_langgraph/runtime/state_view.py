@@ -3,44 +3,61 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from flowc.engine import (
     Json,
+    LogGap,
     Record,
     ResumeError,
     Run,
+    RunLog,
     Unstorable,
     Values,
     apply_delta,
     differences,
     dumps,
     plain,
+    shape_of,
     thaw,
 )
-from flowc_langgraph.runtime.batches import Batch, History
-
-if TYPE_CHECKING:
-    from flowc_langgraph.steps import Steps
+from flowc_langgraph.runtime.batches import Batch, log_of, numbered
+from flowc_langgraph.runtime.program import Program
 
 #: The channel with all the fields.
 WHOLE = "flowc:state"
 
 
-class Shown:
-    """An ordinary copy of the values, made when first read and then kept up by each change."""
+class StateView:
+    """What the channels of one loaded checkpoint share.
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._codec = steps, steps.graph.schema.codec
+    It has an ordinary copy of the values, made when first read and then kept up by each change.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._codec = program, program.graph.schema.codec
+        self.sealer = program.sealer
+        #: What the log channel holds, and how many records the checkpoint says that there are.
+        self.batches: Callable[[], list[Batch]] = list
+        self.size = 0
+        #: Set once a node has begun or restored it.
+        self.run: Run | None = None
+        #: Whether a new run is about to begin. The log is then an earlier run's, and may be gone.
+        self.has_input = False
         self._values: Values | None = None
         self._source: object = None
         self._written: Values | None = None
 
-    def values(self, run: Run | None, batches: list[Batch]) -> Values:
-        source = run or len(batches)
+    def log(self) -> RunLog:
+        """Raises `LogGap` or `MissingKey`."""
+        return log_of(numbered(self.batches(), self.sealer), self.size)
+
+    def values(self) -> Values:
+        source = self.run or len(self.batches())
         if self._values is None or self._source != source:
+            self._values = thaw(self.run.frame.state.values) if self.run else self._stored()
             self._source = source
-            self._values = thaw(run.frame.state.values) if run else self._stored(batches)
         return self._values
 
     def note(self, record: Record) -> None:
@@ -63,27 +80,30 @@ class Shown:
         written, self._written = self._written, None
         if written is None:
             return {}
-        return {WHOLE: storable(plain(written))} if self._steps.shown_whole else written
+        return {WHOLE: storable(plain(written))} if self._program.is_shown_whole else written
 
-    def _stored(self, batches: list[Batch]) -> Values:
-        history = History.of(batches)
-        self._check_resumable(history)
-        stored, fields = history.progress.values, self._steps.graph.schema.fields
+    def _stored(self) -> Values:
+        try:
+            log = self.log()
+        except LogGap:
+            if self.has_input:
+                return {}
+            raise
+        self._check_resumable(log)
+        stored, fields = log.progress.values, self._program.graph.schema.fields
         return {name: self._decode(stored[name]) for name in fields if name in stored}
 
-    def _check_resumable(self, history: History) -> None:
+    def _check_resumable(self, log: RunLog) -> None:
         """LangGraph would take a run whose next node is gone as finished, and return its state."""
-        past, layout = history.progress, self._steps.layout
+        past, layout, shape = log.progress, self._program.layout, shape_of(self._program.graph)
         if past.status in ("done", "denied") or not past.run_id:
             return
         needed = {layout.names.get(name, name) for name in past.pending}
-        needed |= {layout.pause} if past.status == "paused" else set()
         needed |= {layout.merge} if len(past.pending) > 1 else set()
-        if not needed <= layout.nodes and history.shape != self._steps.shape:
-            changes = "; ".join(differences(history.shape, self._steps.shape))
+        if not needed <= layout.nodes and log.shape != shape:
             raise ResumeError(
                 f"Run {past.run_id!r} has stopped at a node that the graph no longer has: "
-                f"{changes}. Undo the change, or use a new thread."
+                f"{'; '.join(differences(log.shape, shape))}. Undo the change, or use a new thread."
             )
 
     def _decode(self, data: Json) -> Any:

@@ -4,7 +4,7 @@
 `build` makes each of those nodes a LangGraph node, which answers with a `Command`.
 """
 
-from flowc import END, Call, FlowGraph, Map, Merge, Node, load_source
+from flowc import END, Call, FlowGraph, Map, Merge, Node, load_source, load_wiring
 from flowc_langgraph.steps import Steps
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -46,11 +46,13 @@ def define() -> FlowGraph:
 
 
 FLOW = define()
+# The flow's `executor` and `deps`, as `flowc run` finds them.
+WIRING = load_wiring(__file__)
 
 
 def build(checkpointer=None, **options) -> CompiledStateGraph:
     """The options are `executor`, `concurrency`, `max_steps`, `deps`, `listeners`."""
-    steps = Steps(FLOW, **options)
+    steps = Steps(FLOW, WIRING, **options)
     builder = StateGraph(
         steps.state,
         input_schema=steps.input,

@@ -1,0 +1,79 @@
+"""Drives a generated module's `graph` as LangGraph's server does: with its own checkpointer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, TypeVar
+
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
+
+from flowc.engine import (
+    FlowError,
+    Inexpressible,
+    Json,
+    NativeClient,
+    Place,
+    Probe,
+    Resume,
+    ResumeError,
+    RunLog,
+    Seen,
+    StoreLocation,
+    open_store,
+)
+from flowc_langgraph.client.savers import saver_for
+from flowc_langgraph.client.threads import log_on, thread_config
+from flowc_langgraph.runtime.invocation import FORCE, RERUN
+
+S = TypeVar("S")
+
+
+class LangGraphClient(NativeClient[S]):
+    target = "langgraph"
+
+    def __init__(self, module: ModuleType, probe: Probe, store: StoreLocation = None) -> None:
+        super().__init__(module, probe, store)
+        self._database = open_store(store)
+        self._saver = saver_for(self._database)
+        self._engine: CompiledStateGraph[Any] = module.graph.copy({"checkpointer": self._saver})
+
+    async def _send_input(self, place: Place, input: Json, *, force: bool) -> Seen:
+        if (
+            self.graph.remember
+            and (await self._engine.aget_state(thread_config(place.thread))).next
+        ):
+            raise Inexpressible("On LangGraph, new input abandons a thread's unfinished run.")
+        return await self._invoke(place, input, Resume(force))
+
+    async def _send_replies(self, place: Place, replies: Mapping[str, Json], how: Resume) -> Seen:
+        state = await self._engine.aget_state(thread_config(place.thread))
+        if not state.next:
+            raise ResumeError(f"Run {place.run_id!r} has ended: it was already answered.")
+        if replies and not state.interrupts:
+            raise Inexpressible(
+                "LangGraph takes replies only at an interrupt, not after a failure."
+            )
+        # A node or a port may get further without a reply, so a pause is woken with none.
+        wakes = Command[Any](resume={each.id: replies for each in state.interrupts})
+        return await self._invoke(place, wakes if state.interrupts else None, how)
+
+    async def _load(self, place: Place) -> RunLog | None:
+        return await log_on(self._engine, place.thread)
+
+    async def _disconnect(self) -> None:
+        await self._database.io(self._saver.close)
+        await self._database.io(self._database.close)
+
+    async def _invoke(self, place: Place, input: Any, how: Resume) -> Seen:
+        config = thread_config(place.thread, **{FORCE: how.force, RERUN: list(how.rerun)})
+        try:
+            output = await self._engine.ainvoke(input, config)
+        except FlowError as error:
+            return Seen(failure=error)
+        for interrupt in (output or {}).get("__interrupt__", ()):
+            requests, rejected = interrupt.value["requests"], interrupt.value.get("rejected", {})
+            refusal = "".join(f"Invalid answer to {id!r}: {why}" for id, why in rejected.items())
+            return Seen(requests={each["id"]: each for each in requests}, refusal=refusal)
+        return Seen(output or {}, is_typed=True)

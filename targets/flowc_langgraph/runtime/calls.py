@@ -1,0 +1,97 @@
+"""One call of `stream` or `astream`, and which of this process's calls may advance a run."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowc.engine import ResumeError, in_forked_child
+
+_ticks = itertools.count(1)
+
+
+@dataclass(eq=False)
+class GraphCall:
+    #: Whether anyone reads the `custom` stream.
+    streams_custom: bool = True
+    #: Set for a subgraph whose parent may have run it before, on the same thread.
+    may_be_repeated: bool = False
+    #: What was given as `Command(resume=...)`, by the tickets that LangGraph has stored instead.
+    replies: dict[str, Any] = field(default_factory=dict)
+    began: int = field(default_factory=_ticks.__next__)
+    #: When it last did something to its run, and how many of its nodes are at work.
+    active_at: int = 0
+    nodes: int = 0
+    #: Whether its caller has a chunk, and has not asked for the next.
+    is_parked: bool = False
+    is_superseded: bool = False
+    claimed: Hashable = None
+
+    def ticket_for(self, replies: Any) -> str:
+        self.replies[ticket := os.urandom(8).hex()] = replies
+        return ticket
+
+    def note_activity(self) -> None:
+        self.active_at = next(_ticks)
+
+
+#: Set while a call loads its checkpoint.
+current_call = ContextVar[GraphCall | None]("current_call", default=None)
+
+
+class Claims:
+    """LangGraph lets any number of calls go on from one checkpoint, and runs the nodes of each."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # the collector may close a stream while it is held
+        self._open: dict[GraphCall, None] = {}
+        self._holders: dict[Hashable, GraphCall] = {}
+        #: When each run was last active, for as long as a call that began before that is open.
+        self._released: dict[Hashable, int] = {}
+
+    def open(self, call: GraphCall) -> None:
+        with self._lock:
+            self._open[call] = None
+
+    def claim(self, call: GraphCall, run_id: str, thread: str) -> None:
+        """Raises `ResumeError` if another call has moved the run since this one read it, or may."""
+        key = (run_id, thread)
+        with self._lock:
+            if call not in self._open or (holder := self._holders.get(key)) is call:
+                return
+            active_at = holder.active_at if holder else self._released.get(key, 0)
+            # A caller who has left a stream, as at an interrupt, may never close it.
+            if active_at > call.began or (holder and (holder.nodes or not holder.is_parked)):
+                raise taken(run_id)
+            if holder:
+                holder.is_superseded = True
+            self._holders[key], call.claimed = call, key
+
+    def close(self, call: GraphCall) -> None:
+        with self._lock:
+            self._open.pop(call, None)
+            if self._holders.get(key := call.claimed) is call:
+                del self._holders[key]
+                self._released.pop(key, None)
+                self._released[key] = call.active_at
+            oldest = next(iter(self._open), None)
+            while (first := next(iter(self._released), None)) is not None:
+                if oldest and oldest.began < self._released[first]:
+                    break
+                del self._released[first]
+
+
+def taken(run_id: str) -> ResumeError:
+    return ResumeError(
+        f"Run {run_id!r} is already running or being resumed, by another call on this thread. "
+        "Wait for that one, and then read the thread's state."
+    )
+
+
+claims = Claims()
+in_forked_child(claims.__init__)  # type: ignore[misc]
