@@ -94,7 +94,7 @@ class Steps:
         self._check_drawing(builder)
         program = self._program
         if program.layout.pause not in builder.nodes:  # a run may have paused under earlier code
-            builder.add_node(program.layout.pause, self.pause)
+            builder.add_node(program.layout.pause, self.pause)  # type: ignore[type-var]
         fields, is_whole = list(program.graph.schema.fields), program.is_shown_whole
         graph = compat.compile_as(
             FlowStateGraph,

@@ -249,5 +249,7 @@ def test_a_run_whose_next_node_is_gone_does_not_pass_for_finished(call, ran):
     saver, nodes = InMemorySaver(), {name: ran.node(name) for name in "ab"}
     call(saved(line(**nodes, gated=["b"]), saver), {}, THREAD)
     with pytest.raises(ResumeError, match="no longer has"):
+        call(saved(line(a=nodes["a"]), saver), Command(resume=YES), THREAD)
+    with pytest.raises(ResumeError, match="has changed"):
         call(saved(line(**nodes), saver), Command(resume=YES), THREAD)
     assert call(saved(line(**nodes), saver), {}, THREAD)["notes"] == ["a", "b"]

@@ -10,6 +10,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from flowc.engine import (
+    UNFINISHED,
     FlowError,
     Inexpressible,
     Json,
@@ -40,24 +41,23 @@ class LangGraphClient(NativeClient[S]):
         self._engine: CompiledStateGraph[Any] = module.graph.copy({"checkpointer": self._saver})
 
     async def _send_input(self, place: Place, input: Json, *, force: bool) -> Seen:
-        if (
-            self.graph.remember
-            and (await self._engine.aget_state(thread_config(place.thread))).next
-        ):
+        log = await log_on(self._engine, place.thread)
+        if log.progress.run_id and log.progress.status in UNFINISHED:
             raise Inexpressible("On LangGraph, new input abandons a thread's unfinished run.")
         return await self._invoke(place, input, Resume(force))
 
     async def _send_replies(self, place: Place, replies: Mapping[str, Json], how: Resume) -> Seen:
         state = await self._engine.aget_state(thread_config(place.thread))
-        if not state.next:
-            raise ResumeError(f"Run {place.run_id!r} has ended: it was already answered.")
-        if replies and not state.interrupts:
+        if replies and state.next and not state.interrupts:
             raise Inexpressible(
                 "LangGraph takes replies only at an interrupt, not after a failure."
             )
         # A node or a port may get further without a reply, so a pause is woken with none.
-        wakes = Command[Any](resume={each.id: replies for each in state.interrupts})
-        return await self._invoke(place, wakes if state.interrupts else None, how)
+        resume = {each.id: replies for each in state.interrupts} or replies
+        seen = await self._invoke(place, Command(resume=resume) if resume else None, how)
+        if not state.next:  # LangGraph has ignored the call
+            raise ResumeError(f"Run {place.run_id!r} has ended: it was already answered.")
+        return seen
 
     async def _load(self, place: Place) -> RunLog | None:
         return await log_on(self._engine, place.thread)
