@@ -21,7 +21,11 @@ _probe = contextvars.ContextVar["Probe | None"]("probe", default=None)
 class Probe:
     """A parity check's way into generated code that it imports, and otherwise leaves as it is."""
 
-    def __init__(self, adjust: Callable[[Options], Options] = lambda options: options) -> None:
+    def __init__(
+        self, adjust: Callable[[Options], Options] = lambda options: options, **options: Any
+    ) -> None:
+        #: Take the place of the generated code's own, whose factories are then never called.
+        self.options = options
         #: Gets the options that the generated code has found, and may add listeners and hooks.
         self.adjust = adjust
         #: The id for the next run, so that it is the same on every target.
@@ -47,13 +51,14 @@ class Deployment:
     """Options that are given win over those of the `wiring`, which is the flow's module's."""
 
     def __init__(self, graph: FlowGraph, wiring: Wiring | None = None, **options: Any) -> None:
+        self._probe = _probe.get()
         given = {name: value for name, value in options.items() if value is not None}
+        given |= self._probe.options if self._probe else {}
         self.graph, self._given = graph, Options(**given)
         self.sealer = self._given.sealer
         self._wiring = (wiring or Wiring()).without(given)
         self._has_factories = self._wiring.has_factories
         self._holders: dict[asyncio.AbstractEventLoop, _Holder] = {}
-        self._probe = _probe.get()
         if self._probe:
             self._probe.deployments.append(self)
 
