@@ -27,7 +27,7 @@ async def test_every_shape_gives_its_state_as_output_and_in_the_session(shape, s
     output = await chat.send(input)
     while chat.asked:
         output = await chat.answer(dict.fromkeys(chat.asked, YES))
-    assert output == chat.events[-1].output == (await chat.session()).state == expected
+    assert output == chat.events[-1].output == await chat.state() == expected
     assert json.loads(chat.events[-1].content.parts[0].text) == expected
 
 
@@ -86,7 +86,7 @@ async def test_a_failure_is_raised_after_siblings_finish_with_the_state_in_the_s
     with pytest.raises(FlowError) as caught:
         await chat.send({"n": 3})
     assert (caught.value.node, type(caught.value.__cause__)) == ("a10", ValueError)
-    assert (await chat.session()).state == {"n": 3, "notes": ["first"]}
+    assert await chat.state() == {"n": 3, "notes": ["first"]}
     assert (await chat.recover())["notes"] == ["first", "a10", "a2", "b"]
     assert ran == {"first": 1, "a10": 2, "a2": 2, "b": 1}
 
@@ -128,7 +128,7 @@ async def test_a_later_run_keeps_only_what_the_last_finished_one_remembered(serv
         await chat.send("fail")
     output = await chat.send({"say": "two", "heard": ["merged"]})
     assert output == {"say": "two", "heard": ["one", "merged", "two"], "turn_notes": ["two"]}
-    assert (await chat.session()).state == output
+    assert await chat.state() == output
 
 
 async def test_a_paused_run_holds_a_session_that_remembers():
@@ -247,4 +247,4 @@ async def test_awkward_values_come_back_from_a_pause_as_they_were(service):
     output = await chat.answer({"flow:c:1:gate": YES})
     assert seen == [repr(AWKWARD)] * 2
     assert json.dumps(output, allow_nan=False)
-    assert output == (await chat.session()).state
+    assert output == await chat.state()

@@ -7,9 +7,10 @@ import pytest
 from google.adk.sessions import InMemorySessionService
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from pydantic import BaseModel
-from support.adk_flows import NO, YES, Bodies, Chat, Log, agent, staged, stepped, text
+from support.adk_flows import NO, YES, Bodies, Chat, Log, agent, fields_in, staged, stepped, text
 
-from flowc import END, Flow, FlowError, ResumeError, StoreError, compile_flow
+from flowc import END, Flow, FlowError, ResumeError, compile_flow
+from flowc.engine import LogGap, users_sealer
 from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.history import History
 
@@ -30,7 +31,7 @@ async def test_a_pause_shows_its_requests_and_the_state(chat, ran):
     assert chat.events[-1].long_running_tool_ids == chat.asked.keys() == {A, B}
     request = chat.asked[A]["payload"]
     assert (request["id"], request["kind"], request["tool"]) == (A, "node", "node:flow.a")
-    assert ((await chat.session()).state, ran) == ({"n": 0, "notes": ["first"]}, {"first": 1})
+    assert (await chat.state(), ran) == ({"n": 0, "notes": ["first"]}, {"first": 1})
 
 
 async def test_answers_may_come_one_at_a_time(chat, ran):
@@ -84,13 +85,13 @@ async def test_a_denial_ends_the_run_with_no_edit(chat, ran):
     )
     with pytest.raises(ResumeError, match="denied"):
         await chat.answer({A: YES})
-    assert ((await chat.session()).state["n"], ran) == (0, {"first": 1})
+    assert ((await chat.state())["n"], ran) == (0, {"first": 1})
 
 
 async def test_neither_silence_nor_text_approves(chat, ran):
     assert await chat.recover() is None
     await chat.send({})
-    assert (chat.asked.keys(), ran) == ({A, B}, {"first": 2})
+    assert ([id.partition("@")[0] for id in chat.asked], ran) == ([A, B], {"first": 2})
 
 
 async def test_of_two_answers_at_once_one_wins(ran):
@@ -171,14 +172,14 @@ async def test_a_run_recovers_from_a_crash_after_any_event(ran, make):
         session = await chat.service.create_session(app_name="app", **chat.where)
         for event in kept:
             await chat.service.append_event(session, event)
-        past = History(kept).progress()
+        past = History(kept).log(users_sealer()).progress
         finished = Bodies(past.visits)
         for name in past.pending:
             finished[name] += any(
                 "value" in e for e in past.journal.get(f"flow:{name}", {}).values()
             )
         ran.clear()
-        assert (await finish(chat)).state == undisturbed.state
+        assert fields_in((await finish(chat)).state) == fields_in(undisturbed.state)
         assert +ran == runs - finished
 
 
@@ -284,7 +285,7 @@ async def test_a_session_that_has_lost_an_event_is_refused(ran):
     chat = Chat(agent(staged(*({name: ran(name)} for name in "xya"), gated=["a"])))
     await chat.send({})
     del chat.service.sessions["app"]["u"]["s"].events[2]
-    with pytest.raises(StoreError, match="damaged"):
+    with pytest.raises(LogGap, match="lacks 1 of its"):
         await chat.answer({A: YES})
 
 

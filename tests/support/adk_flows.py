@@ -5,11 +5,13 @@ from collections import Counter
 from typing import Annotated
 
 from google.adk import Runner
+from google.adk.apps import App
 from google.adk.sessions import InMemorySessionService
 from google.genai import types
 from pydantic import BaseModel
 
 from flowc import END, Flow, Merge, compile_flow
+from flowc_adk.runtime import app_of
 
 YES, NO = {"approve": True}, {"approve": False, "reason": "not today"}
 
@@ -62,15 +64,15 @@ def agent(flow, **options):
 class Chat:
     """One ADK session. `events` are those of the last turn."""
 
-    def __init__(self, workflow, service=None):
+    def __init__(self, workflow, service=None, *, seals=False):
         self.workflow, self.service = workflow, service or InMemorySessionService()
         self.where = {"user_id": "u", "session_id": "s"}
-        self.events = []
+        self.seals, self.events = seals, []
 
     def stream(self, *parts, **options):
         runner = Runner(
             app_name="app",
-            node=self.workflow,
+            app=app_of(self.workflow) if self.seals else App(name="app", root_agent=self.workflow),
             session_service=self.service,
             auto_create_session=True,
         )
@@ -85,15 +87,17 @@ class Chat:
         own = [e for e in self.events if len(e.node_info.output_for or ()) > 1]
         return own[-1].output if own else None
 
-    async def send(self, message):
-        return await self.turn(text(message))
+    async def send(self, message, **options):
+        return await self.turn(text(message), **options)
 
-    async def answer(self, replies):
+    async def answer(self, replies, **options):
         made = (
             types.FunctionResponse(id=id, name="adk_request_input", response=reply)
             for id, reply in replies.items()
         )
-        return await self.turn(*(types.Part(function_response=response) for response in made))
+        return await self.turn(
+            *(types.Part(function_response=response) for response in made), **options
+        )
 
     async def recover(self):
         return await self.turn(invocation_id=(await self.session()).events[-1].invocation_id)
@@ -101,9 +105,16 @@ class Chat:
     async def session(self):
         return await self.service.get_session(app_name="app", **self.where)
 
+    async def state(self):
+        return fields_in((await self.session()).state)
+
     @property
     def asked(self):
         return {call.id: call.args for event in self.events for call in event.get_function_calls()}
+
+
+def fields_in(state):
+    return {key: value for key, value in state.items() if not key.startswith("_flowc:")}
 
 
 def text(message):

@@ -16,6 +16,7 @@ from google.adk.workflow import BaseNode
 from google.genai import types
 
 from flowc.engine import (
+    ClientMisled,
     FlowcError,
     FlowError,
     Inexpressible,
@@ -33,10 +34,12 @@ from flowc.engine import (
 )
 from flowc_adk.client.sessions import Sessions, address
 from flowc_adk.compile.names import app_name, forced_name
-from flowc_adk.runtime import forcing_workflow
+from flowc_adk.runtime import app_of, forcing_workflow
+from flowc_adk.runtime.compat import REQUEST_INPUT
 from flowc_adk.runtime.history import History
-from flowc_adk.runtime.messages import REQUEST_INPUT, refusal_in, responding
+from flowc_adk.runtime.messages import refusal_in, responding
 from flowc_adk.runtime.opening import RERUN
+from flowc_adk.runtime.sealed_messages import SEALED, input_may_hold_secret, reply_may_hold_secret
 
 S = TypeVar("S")
 
@@ -55,14 +58,14 @@ class AdkClient(NativeClient[S]):
     @cached_property
     def _forcing_app(self) -> App:
         with self.probe.attached():
-            return self._app.model_copy(update={"root_agent": forcing_workflow(self.graph)})
+            return app_of(forcing_workflow(self.graph))
 
     async def _send_input(self, place: Place, input: Json, *, force: bool) -> Seen:
         runs = await self._runs(place)
         if (
             self.graph.remember
             and runs
-            and History(runs[-1]).progress().status in ("failed", "running")
+            and self._log_of(runs[-1]).progress.status in ("failed", "running")
         ):
             raise Inexpressible(
                 "ADK's client cannot cancel a run, so a new one gives up the session's failed "
@@ -91,8 +94,10 @@ class AdkClient(NativeClient[S]):
         return seen
 
     async def _load(self, place: Place) -> RunLog | None:
-        history = History(await self._events_of_run(place))
-        return RunLog(history.progress(), history.shape) if history.batches else None
+        return self._log_of(events) if (events := await self._events_of_run(place)) else None
+
+    def _log_of(self, events: Sequence[Event]) -> RunLog:
+        return History(events).log(self.probe.deployments[0].sealer)
 
     async def _disconnect(self) -> None:
         await self._store.io(self._store.close)
@@ -102,11 +107,11 @@ class AdkClient(NativeClient[S]):
         invocations: dict[str, list[Event]] = {}
         for event in await self._sessions.events(self.graph.name, place.thread):
             invocations.setdefault(event.invocation_id, []).append(event)
-        return [events for events in invocations.values() if History(events).batches]
+        return [events for events in invocations.values() if History(events).size]
 
     async def _events_of_run(self, place: Place) -> list[Event]:
         for events in reversed(await self._runs(place)):
-            if History(events).progress().run_id == place.run_id:
+            if self._log_of(events).progress.run_id == place.run_id:
                 return events
         return []
 
@@ -128,8 +133,28 @@ class AdkClient(NativeClient[S]):
                     async for event in events:
                         given.append(event)
             except FlowError as failure:
-                return Seen(failure=failure)
-        return _seen(given)
+                seen = Seen(failure=failure)
+            else:
+                seen = _seen(given)
+        if message:
+            await self._check_no_secret_is_stored(place, message)
+        return seen
+
+    async def _check_no_secret_is_stored(self, place: Place, sent: types.Content) -> None:
+        events = await self._sessions.events(self.graph.name, place.thread)
+        stored = next(event for event in reversed(events) if event.author == "user")
+        if replies := stored.get_function_responses():
+            is_open = any(
+                reply_may_hold_secret(events, reply) and SEALED not in (reply.response or ())
+                for reply in replies
+            )
+        else:
+            is_open = stored.content == sent and input_may_hold_secret(self.graph, sent)
+        if is_open:
+            raise ClientMisled(
+                "ADK has stored a message with a secret unsealed, as agent.py exports no `app` "
+                "that seals it. Run `flowc compile` again."
+            )
 
 
 def _seen(events: Sequence[Event]) -> Seen:

@@ -13,17 +13,18 @@ from uuid import uuid4
 from google.adk import Event, runners
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.sessions import BaseSessionService
+from google.adk.sessions.base_session_service import GetSessionConfig
 from google.adk.workflow import Workflow
 from google.genai import types
 
-from flowc.engine import Progress, Record, Replies, Run, Runner, RunnerOptions
+from flowc.engine import LogGap, Progress, Record, Replies, Run, Runner, RunnerOptions
 from flowc_adk.client.sessions import Sessions, address
 from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.edges import miswired
-from flowc_adk.runtime.history import History
+from flowc_adk.runtime.history import History, marked_sizes
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.messages import responding
-from flowc_adk.runtime.nodes import Start
+from flowc_adk.runtime.nodes import program_of
 from flowc_adk.runtime.program import Program
 
 S = TypeVar("S")
@@ -35,11 +36,7 @@ class _Built(NamedTuple):
 
     @classmethod
     def of(cls, workflow: Workflow) -> _Built:
-        for node in workflow.graph.nodes if workflow.graph else ():
-            if isinstance(node, Start):
-                node.program.wire(workflow)
-                return cls(workflow, node.program)
-        raise miswired("it has no start node")
+        return cls(workflow, program_of(workflow))
 
 
 class AdkRunner(Runner[S]):
@@ -59,37 +56,49 @@ class AdkRunner(Runner[S]):
         await self._sessions.prepare()
 
     async def _begin(self, run: Run) -> None:
-        invocation = Invocation(self._drawn.program, run, History([]), [run.first_record()])
+        invocation = self._drawn.program.invocation(run, History([]), [run.first_record()])
         message = [types.Part(text=f"flowc run {run.id}")]
-        await self._carry_out(self._drawn.workflow, invocation, None, message)
+        await self._carry_out(self._drawn, invocation, None, message)
 
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
-        events = await self._sessions.events(self.graph.name, run.id)
-        history = History(events)
-        replayable = not refitting and history.wiring == self._drawn.program.wiring.digest
-        workflow, program = self._drawn if replayable else self._forcing
-        invocation = Invocation(program, run, history, refitting)
+        history = await self._history(run.id)
+        events, drawn_on = history.events, history.heading["wiring"]
+        replayable = not refitting and drawn_on == self._drawn.program.edges.digest
+        built = self._drawn if replayable else self._forcing
+        invocation = built.program.invocation(run, history, refitting)
         invocation.replies = replies
         # A workflow that is new to the run has no paused node to wake.
-        waking = _waking(events, replies) if history.wiring == program.wiring.digest else []
-        await self._carry_out(workflow, invocation, history.invocation_id, waking)
+        waking = _waking(events, replies) if drawn_on == built.program.edges.digest else []
+        await self._carry_out(built, invocation, events[0].invocation_id, waking)
 
     async def _load(self, run_id: str) -> Progress | None:
-        past = History(await self._sessions.events(self.graph.name, run_id)).progress()
-        return past if past.run_id else None
+        if (history := await self._history(run_id)).size:
+            return history.log(self.options.sealer).progress
+        info = await self.store.io(self.store.info, run_id)
+        if info and info.status not in ("running", "canceled"):  # so it had stored something
+            raise LogGap(f"The store has lost {run_id}: its ADK session has been deleted.")
+        return None
+
+    async def _history(self, run_id: str) -> History:
+        name, no_events = self.graph.name, GetSessionConfig(num_recent_events=0)
+        # The marker first, as another process may be adding to the log.
+        async with self._sessions.service() as service:
+            session = await service.get_session(**address(name, run_id), config=no_events)
+        size = max(marked_sizes(session.state if session else {}).values(), default=0)
+        return History(await self._sessions.events(name, run_id), size)
 
     async def _discard(self, run_id: str) -> None:
         await self._sessions.delete([(self.graph.name, run_id)])
 
     async def _carry_out(
         self,
-        workflow: Workflow,
+        built: _Built,
         invocation: Invocation,
         resumed: str | None,
         parts: list[types.Part],
     ) -> None:
         """Has ADK run the workflow, in a new session unless an invocation's id is `resumed`."""
-        run, handed_over = invocation.run, invocation.program.handed_over
+        run, handed_over = invocation.run, built.program.handed_over
         where, id = address(self.graph.name, run.id), resumed or f"e-{uuid4()}"
         invocation.driven, invocation.durable = True, self.store.durable
 
@@ -98,7 +107,7 @@ class AdkRunner(Runner[S]):
                 if not resumed:
                     await _create_session(service, where)
                 runner = runners.Runner(
-                    app_name=where["app_name"], node=workflow, session_service=service
+                    app_name=where["app_name"], node=built.workflow, session_service=service
                 )
                 events = runner.run_async(
                     user_id=where["user_id"],

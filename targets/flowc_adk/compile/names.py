@@ -8,7 +8,7 @@ from flowc.engine import FlowGraph
 
 #: ADK's entry node, and its fall-back route, which a route named after a node would become.
 RESERVED = ("__START__", "__DEFAULT__")
-_FORCED = "__forced"
+FORCED = "__forced"
 
 
 def unused(name: str, *taken: Container[str]) -> str:
@@ -28,12 +28,7 @@ def workflow_name(graph: FlowGraph) -> str:
 
 def forced_name(graph: FlowGraph) -> str:
     """Under another name, a workflow has no stored routes for ADK to replay."""
-    return workflow_name(graph) + _FORCED
-
-
-def unforced(path: str) -> str:
-    """A node's path, as it would be had the run not been forced."""
-    return path.replace(f"{_FORCED}@", "@")
+    return workflow_name(graph) + FORCED
 
 
 def app_name(flow: str) -> str:

@@ -16,7 +16,7 @@ ANY = frozenset({"<any>"})
 NEXT = "next"
 
 
-class Wiring:
+class Edges:
     def __init__(self, edges: Iterable[Edge]) -> None:
         self._after: dict[str, dict[Any, list[Any]]] = {}
         self._arrivals = Counter[str]()

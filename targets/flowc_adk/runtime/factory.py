@@ -5,12 +5,23 @@ from __future__ import annotations
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from google.adk.apps import App
 from google.adk.workflow import START, Workflow
 
 from flowc.engine import Deployment, FlowGraph, Wiring
-from flowc_adk.compile.names import forced_name
-from flowc_adk.runtime.nodes import Alone, End, Merge, Pause, Sibling, Start, Stepper
+from flowc_adk.compile.names import app_name, forced_name
+from flowc_adk.runtime.nodes import (
+    End,
+    Merge,
+    Pause,
+    Sibling,
+    SingleNode,
+    Start,
+    Stepper,
+    program_of,
+)
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.sealed_messages import SealSecrets
 
 #: The wiring of each generated module, by its `FLOW`, so that a forced run keeps its guards.
 _wirings = WeakKeyDictionary[FlowGraph, Wiring]()
@@ -24,9 +35,9 @@ class Nodes:
             _wirings[flow] = wiring
         self._program = Program(Deployment(flow, _wirings.get(flow), **options))
 
-    def node(self, name: str) -> Alone:
+    def node(self, name: str) -> SingleNode:
         """A node of the flow that has its superstep to itself."""
-        return Alone.of(self._program.graph, name)
+        return SingleNode.of(self._program.graph, name)
 
     def sibling(self, name: str) -> Sibling:
         """A node of the flow that runs beside others. A merge node commits its writes."""
@@ -46,6 +57,15 @@ class Nodes:
 
     def end(self, name: str) -> End:
         return End(name=name, description="Gives the final state.")
+
+
+def app_of(workflow: Workflow) -> App:
+    """The workflow, with the plugin that seals secrets in the messages that it is sent."""
+    program = program_of(workflow)
+    # Unchecked, as a flow may have a name that only ADK's commands refuse.
+    return App.model_construct(
+        name=app_name(program.graph.name), root_agent=workflow, plugins=[SealSecrets(program)]
+    )
 
 
 def forcing_workflow(flow: FlowGraph, **options: Any) -> Workflow:

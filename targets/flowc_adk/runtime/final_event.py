@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from google.adk import Context, Event
 
 from flowc.engine import ApprovalDenied, Halt, Json, Paused, Run, dumps, plain, shown_state
-from flowc_adk.runtime import messages
+from flowc_adk.runtime import compat, messages
 
 
 def report(
@@ -19,11 +19,12 @@ def report(
     halt: Halt | None,
     refusals: Mapping[str, str],
     *,
+    tag: str,
     driven: bool,
 ) -> None:
     """Fills in the last event of a run that has ended."""
     state = _storable(ctx, shown_state(run.graph.schema, run.frame.state.values))
-    event.actions.state_delta = {
+    event.actions.state_delta |= {
         name: value
         for name, value in state.items()
         if name not in ctx.state or dumps(plain(ctx.state[name])) != dumps(value)
@@ -31,11 +32,11 @@ def report(
     if halt is None:
         event.output = state
         # `adk run` and chat clients show only content. A nested workflow's output is for nodes.
-        if not driven and ctx.node_path.count("/") == 1:
+        if not driven and _is_outermost(ctx.parent_ctx):
             event.content = messages.saying(state)
     elif isinstance(halt, Paused):
         rejected = {id: f"{messages.INVALID} {why}" for id, why in run.session.rejected.items()}
-        asked = _storable(ctx, messages.asking(run.pending, {**rejected, **refusals}))
+        asked = _storable(ctx, messages.asking(run.pending, {**rejected, **refusals}, tag))
         event.long_running_tool_ids = {each["interruptId"] for each in asked}
         event.content = messages.calls(asked)
     elif driven or isinstance(halt, ApprovalDenied):  # ADK itself reports what is raised
@@ -44,9 +45,19 @@ def report(
         event.content = messages.saying(event.error_message)
 
 
+def takes_secrets(run: Run) -> bool:
+    """Whether a reply to one of the paused run's requests may hold a secret."""
+    # A question's schema tells of a secret even behind a validator, where the codec does not look.
+    schemas = dumps([request.schema for request in run.pending])
+    return run.session.codec.classes.include_secrets or '"writeOnly":true' in schemas
+
+
+def _is_outermost(workflow: Context | None) -> bool:
+    return not (workflow and workflow.parent_ctx and workflow.parent_ctx.node)
+
+
 def _storable(ctx: Context, shown: Json) -> Json:
     """JSON for people, without the NUL characters that PostgreSQL refuses, if it is the store."""
-    engine = getattr(ctx.get_invocation_context().session_service, "db_engine", None)
-    if engine is None or engine.dialect.name != "postgresql":
+    if not compat.is_on_postgresql(ctx):
         return shown
     return json.loads(re.sub(r"\\u0000|(\\.)", lambda found: found[1] or "\ufffd", dumps(shown)))

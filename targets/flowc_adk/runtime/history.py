@@ -1,7 +1,10 @@
-"""A run's records, as the events of an ADK session carry them.
+"""A run's log, as the events of an ADK session carry it.
 
-They travel in `custom_metadata` as JSON text, which every session service stores as it is. Events
-hold changes only, so a session grows with what a run writes and not with the size of its state.
+Its pieces travel in `custom_metadata` as JSON text, which every session service stores as it is.
+They hold changes only, so a session grows with what a run writes and not with its state's size.
+
+Events can be left out or deleted, and the last would not be missed. So each piece also sets a
+marker in the session's state, which says how many pieces the run has.
 """
 
 from __future__ import annotations
@@ -9,71 +12,110 @@ from __future__ import annotations
 import base64
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from google.adk import Context, Event
+from google.adk import Event
 
-from flowc.engine import Progress, Record, Shape, StoreError, dumps
-from flowc_adk.compile.names import unforced
+from flowc.engine import Record, RunLog, Sealer, StoreError, pack, unpack
 
 KEY = "flowc"
-_SECRET = '"$":"secret"'
+#: No field's name starts so, and ADK leaves a key with a colon out of any schema's checks.
+MARKER = "_flowc:"
+CAUSES = (
+    "ADK events were deleted, or the session was loaded without them, as by `num_recent_events` "
+    "or `after_timestamp`."
+)
 
 
-def pack(number: int, records: Sequence[Record]) -> dict[str, Any]:
-    """The run's next batch."""
-    # A step empties the journal, so the entries before it need not be stored.
-    step = max((i for i, record in enumerate(records) if record["type"] == "step"), default=0)
-    text = dumps([r for i, r in enumerate(records) if i >= step or r["type"] != "entry"])
-    batch = {"number": number, "checksum": zlib.crc32(text.encode())}
-    if _SECRET in text:  # it has to be stored, but need not be legible in traces and logs
-        return batch | {"base64": base64.b64encode(text.encode()).decode()}
-    return batch | {"records": text}
+class Marker(NamedTuple):
+    """Where in the session's state a run's pieces are counted."""
+
+    key: str
+    run: str
 
 
-def own_events(workflow: Context, events: Iterable[Event]) -> list[Event]:
-    """Those of the workflow's nodes, in this invocation."""
-    invocation, inside = workflow.invocation_id, unforced(f"{workflow.node_path}/")
-    return [
-        event
-        for event in events
-        if event.invocation_id == invocation and unforced(event.node_info.path).startswith(inside)
-    ]
+def marked_sizes(state: Mapping[str, Any]) -> dict[str, int]:
+    """How many pieces each marked run has, by its `Marker.run`."""
+    sizes: dict[str, int] = {}
+    for key, value in state.items():
+        if key.startswith(MARKER) and value:  # a rewind leaves None
+            run, size = value
+            sizes[run] = max(int(size), sizes.get(run, 0))
+    return sizes
+
+
+def envelope_of(event: Event) -> dict[str, Any] | None:
+    return (event.custom_metadata or {}).get(KEY)
 
 
 class History:
-    """What some events say of one run."""
+    """What some events say of one run, which is known to have at least `size` pieces."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
-        self.batches: list[dict[str, Any]] = []
-        self.invocation_id = ""
-        #: The digest of the edges that it last ran on, and the flow's shape then, as JSON.
-        self.wiring, self.shape_text = "", "{}"
-        for event in events:
-            if batch := (event.custom_metadata or {}).get(KEY):
-                self.batches.append(batch)
-                self.invocation_id = event.invocation_id
-                self.wiring = batch.get("wiring", self.wiring)
-                self.shape_text = batch.get("shape", self.shape_text)
+    def __init__(self, events: Iterable[Event], size: int = 0) -> None:
+        self.events = list(events)
+        # Services order events by the clock, which can go back.
+        envelopes = filter(None, map(envelope_of, self.events))
+        self._envelopes = sorted(envelopes, key=lambda envelope: envelope["number"])
+        self.size = max([size, *(int(last["number"]) + 1 for last in self._envelopes[-1:])])
+        #: What the pieces say beside their records, the later over the earlier: see `LogWriter`.
+        self.heading: dict[str, Any] = {}
+        for envelope in self._envelopes:
+            self.heading |= envelope
 
-    @property
-    def shape(self) -> Shape:
-        return dict(json.loads(self.shape_text))
-
-    def progress(self) -> Progress:
+    def log(self, sealer: Sealer) -> RunLog:
+        """Raises `LogGap`, `MissingKey`, or `StoreError` if the events have been changed."""
         try:
-            return Progress.of(self._records())
+            pieces = {int(each["number"]): _records(each, sealer) for each in self._envelopes}
+            if len(pieces) < len(self._envelopes):
+                raise ValueError("two of its pieces have the same number")
+            log = RunLog.of(pieces, size=self.size, causes=CAUSES)
+            log.shape = json.loads(self.heading.get("shape", "{}"))
         except (ValueError, LookupError, TypeError) as error:
             raise damaged(error) from error
+        log.tag = self.heading.get("tag", "")
+        return log
 
-    def _records(self) -> Iterator[Record]:
-        # Services order events by the clock, which can go back.
-        for number, batch in enumerate(sorted(self.batches, key=lambda batch: batch["number"])):
-            text = batch.get("records", "").encode() or base64.b64decode(batch["base64"])
-            if (batch["number"], batch["checksum"]) != (number, zlib.crc32(text)):
-                raise ValueError(f"batch {number} of its records is missing or changed")
-            yield from json.loads(text)
+
+def _records(envelope: Mapping[str, Any], sealer: Sealer) -> Any:
+    # Format 1 had `base64` where there was a secret.
+    text = envelope.get("records", "").encode() or base64.b64decode(envelope["base64"])
+    if envelope["checksum"] != zlib.crc32(text):
+        raise ValueError(f"piece {envelope['number']} of its log has been changed")
+    return unpack(text.decode(), sealer)
+
+
+class LogWriter:
+    """Puts a run's next pieces on events.
+
+    The `heading` goes with the first, if it has changed. It has the flow's `shape`, the digest of
+    the edges as `wiring`, the requests' `tag`, and `carries` if the log holds its thread's memory.
+    """
+
+    marker: Marker
+
+    def __init__(self, stored: History, heading: Mapping[str, Any], sealer: Sealer) -> None:
+        self.size, self.heading, self._sealer = stored.size, dict(heading), sealer
+        self._stored_heading = stored.heading
+        #: The pieces that ADK may not have stored yet, by their numbers.
+        self.unconfirmed: dict[int, Sequence[Record]] = {}
+
+    def write(self, event: Event, records: Sequence[Record], **notes: Any) -> None:
+        is_known = self.heading.items() <= self._stored_heading.items()
+        self.put(event, self.size, records, notes if is_known else self.heading | notes)
+        self.unconfirmed[self.size] = records
+        self.size, self._stored_heading = self.size + 1, dict(self.heading)
+
+    def put(
+        self, event: Event, number: int, records: Sequence[Record], notes: Mapping[str, Any]
+    ) -> None:
+        # A step empties the journal, so the entries before it need not be stored.
+        step = max((i for i, record in enumerate(records) if record["type"] == "step"), default=0)
+        kept = [r for i, r in enumerate(records) if i >= step or r["type"] != "entry"]
+        text = pack(kept, self._sealer)
+        piece = {"number": number, "checksum": zlib.crc32(text.encode()), "records": text}
+        event.custom_metadata = {KEY: piece | dict(notes)}
+        event.actions.state_delta[self.marker.key] = [self.marker.run, number + 1]
 
 
 def damaged(cause: object) -> StoreError:

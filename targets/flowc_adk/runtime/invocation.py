@@ -5,7 +5,15 @@ from __future__ import annotations
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -13,14 +21,14 @@ from google.adk import Context, Event
 from google.adk.events import EventActions
 from google.adk.sessions import InMemorySessionService
 
-from flowc.engine import HALTS, LINGER, Halt, LateResults, Outcome, Record, Reply, Run
+from flowc.engine import LINGER, Halt, LateResults, Paused, Record, Reply, Run, Supersteps
 from flowc.engine import Event as FlowEvent
-from flowc_adk.runtime import messages
-from flowc_adk.runtime.edges import NEXT, miswired
-from flowc_adk.runtime.final_event import report
-from flowc_adk.runtime.history import KEY, History, pack
-from flowc_adk.runtime.program import Program
+from flowc_adk.runtime import compat, messages
+from flowc_adk.runtime.edges import NEXT, Edges, miswired
+from flowc_adk.runtime.final_event import report, takes_secrets
+from flowc_adk.runtime.history import LogWriter
 from flowc_adk.runtime.salvage import salvage
+from flowc_adk.runtime.session_runs import marker_of
 
 T = TypeVar("T")
 #: How long finished work waits for more, to be stored in one event, in seconds.
@@ -32,10 +40,10 @@ class Invocation:
     """It lives in ADK's invocation context, so a step costs the same however large the run is."""
 
     def __init__(
-        self, program: Program, run: Run, stored: History, unstored: Sequence[Record]
+        self, run: Run, edges: Edges, writer: LogWriter, unstored: Sequence[Record]
     ) -> None:
-        self.program, self.wiring, self.run, self.frame = program, program.wiring, run, run.frame
-        self.resumed = bool(stored.batches)
+        self.run, self.edges, self.writer, self.supersteps = run, edges, writer, Supersteps(run)
+        self.resumed = bool(writer.size)
         self.replies: Mapping[str, Reply] = {}
         #: Under a flowc runner, which raises a failure itself. ADK would log it twice.
         self.driven = False
@@ -45,11 +53,9 @@ class Invocation:
         #: work would wait behind them for a slow service, where now the next event takes it along.
         self.turn: AbstractAsyncContextManager[None] = asyncio.Lock()
         #: Why replies were refused, by request id.
-        self.refusals: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}
         #: The routes of nodes that had finished before this resume, by their paths.
         self.finished: dict[str, Any] = {}
-        #: Of the siblings in this superstep.
-        self.outcomes: dict[str, Outcome] = {}
         #: An error that is no node's failure, for the flowc runner to raise.
         self.fault: Exception | None = None
         self.canceled = False
@@ -57,14 +63,8 @@ class Invocation:
         self.storing_end = False
         # No node runs before the replies that let it run are stored.
         self.due = self.resumed
-        self._number = len(stored.batches)
-        heading = {"shape": program.shape, "wiring": self.wiring.digest}
-        same = (stored.shape_text, stored.wiring) == tuple(heading.values())
-        self._whole_heading, self._heading = heading, {} if same else heading
-        #: How many nodes are at work, and the batches since there was none, by their numbers.
-        self._nodes, self._unconfirmed = 0, dict[int, list[Record]]()
-        self._denial: Halt | None = None
-        self._opened: tuple[int, list[str], frozenset[str]] = (-1, [], frozenset())
+        #: How many nodes are at work.
+        self._nodes = 0
         self._records = list(unstored)
         self._timer: asyncio.TimerHandle | None = None
         self._working: set[asyncio.Task[Any]] = set()
@@ -75,16 +75,36 @@ class Invocation:
     @staticmethod
     def of(ctx: Context) -> Invocation:
         """The one that the nearest enclosing workflow's start node has entered."""
-        entered, path = ctx.custom_metadata.get(_PLACE, {}), ctx.node_path
-        while path and path not in entered:
-            path = path.rpartition("/")[0]
-        if not path:
+        entered: dict[str, Invocation] = compat.invocation_scratch(ctx).get(_PLACE, {})
+        around = ctx.parent_ctx
+        while around and around.node_path not in entered:
+            around = around.parent_ctx
+        if around is None:
             raise miswired("no start node has run")
-        return entered[path]  # type: ignore[no-any-return]
+        return entered[around.node_path]
+
+    @staticmethod
+    def is_any_entered(ctx: Context) -> bool:
+        """Whether another flow runs in this ADK invocation. It may have stored nothing yet."""
+        return _PLACE in compat.invocation_scratch(ctx)
+
+    @property
+    def tag(self) -> str:
+        """What follows the id of each request that ADK's clients are shown."""
+        return str(self.writer.heading.get("tag", ""))
+
+    @tag.setter
+    def tag(self, tag: str) -> None:
+        self.writer.heading["tag"] = tag
+
+    def refuse(self, ids: Iterable[str], why: object) -> None:
+        """The run asks again, and says why."""
+        self._refusals = dict.fromkeys(ids, f"{messages.NONE_ACCEPTED} {why}")
 
     def enter(self, ctx: Context) -> None:
         """Starts the run, in the context of the workflow."""
-        ctx.custom_metadata.setdefault(_PLACE, {})[ctx.node_path] = self
+        compat.invocation_scratch(ctx).setdefault(_PLACE, {})[ctx.node_path] = self
+        self.writer.marker = marker_of(self.run.graph, ctx)
         if memory_service(ctx):
             self.turn = nullcontext()
         else:
@@ -95,10 +115,7 @@ class Invocation:
         if self.run.status == "done":  # ADK only replays it
             return
         self.run.session.sinks.append(self._note)
-        try:
-            self.run.start(self.replies)
-        except HALTS as denial:
-            self._denial = denial
+        self.supersteps.start(self.replies)
 
     def _note(self, record: Record) -> None:
         self._records.append(record)
@@ -119,17 +136,11 @@ class Invocation:
             watch.streamed.append(event)
             watch.wake()
 
-    async def open(self, name: str | None = None) -> list[str]:
-        """The ready nodes, of which `name` must be one, once approved. Raises a `Halt`."""
-        if self._denial:
-            raise self._denial
-        if self._opened[0] != self.frame.position.steps:
-            ready = self.frame.ready()
-            await self.frame.open(ready)
-            self._opened = (self.frame.position.steps, ready, frozenset(ready))
-        if name is not None and name not in self._opened[2]:
+    async def open_for(self, name: str) -> list[str]:
+        """The superstep's nodes, of which `name` must be one, once approved. Raises a `Halt`."""
+        if name not in (ready := await self.supersteps.open()):
             raise miswired(f"an edge leads to {name} before its turn")
-        return self._opened[1]
+        return ready
 
     async def stoppable(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Does work that `cancel` stops. ADK's own tasks go on, to store what had finished."""
@@ -178,34 +189,35 @@ class Invocation:
             yield
         except (asyncio.CancelledError, GeneratorExit):
             if self._nodes == 1 and not self.driven:
-                if self.run.status == "running":
+                # Canceling would withdraw the requests that a client may still be showing.
+                if self.run.status == "running" and not self.run.pending:
                     self.run.end(asyncio.CancelledError())
                 self.event()
-                await salvage(self._workflow, node, self._unconfirmed, self._whole_heading)
+                await salvage(self._workflow, node, self.writer)
             raise
         finally:
             self._nodes -= 1
         if not self._nodes:
-            self._unconfirmed.clear()
+            self.writer.unconfirmed.clear()
 
-    def event(self, route: Any = None) -> Event:
+    def event(self, route: Any = None, **notes: Any) -> Event:
         """An event that carries every record since the last. Yield it at once, to keep order."""
         if self._timer is not None:
             self._timer.cancel()
         records, self._records, self._timer, self.due = self._records, [], None, False
         event = Event(actions=EventActions(route=route))
         if records:
-            event.custom_metadata = {KEY: pack(self._number, records) | self._heading}
-            self._unconfirmed[self._number] = records
-            self._number, self._heading = self._number + 1, {}
+            self.writer.write(event, records, **notes)
         return event
 
     def stop(self, ctx: Context, halt: Halt | None = None) -> Event:
         """Ends the run, and gives the event that says how."""
         self.storing_end = True
         self.run.end(halt)
-        event = self.event(NEXT if halt is None else None)
-        report(event, ctx, self.run, halt, self.refusals, driven=self.driven)
+        is_plain = isinstance(halt, Paused) and not takes_secrets(self.run)
+        notes = {messages.PLAIN_REPLIES: True} if is_plain else {}
+        event = self.event(NEXT if halt is None else None, **notes)
+        report(event, ctx, self.run, halt, self._refusals, tag=self.tag, driven=self.driven)
         return event
 
     def _fall_due(self) -> None:

@@ -28,8 +28,10 @@ from flowc.engine import (
     reply_from_dict,
 )
 from flowc.engine import Event as FlowEvent
+from flowc_adk.runtime.compat import REQUEST_INPUT
 
-REQUEST_INPUT = "adk_request_input"
+#: Set beside the piece of a pause, if no reply to it can hold a secret.
+PLAIN_REPLIES = "plain_replies"
 #: How a request's message begins, if it is asked again because of a reply.
 NONE_ACCEPTED, INVALID = "No answer was accepted.", "Invalid answer:"
 #: How text begins if it was meant as a JSON object, well formed or not.
@@ -58,14 +60,16 @@ def read_input(graph: FlowGraph, given: Any) -> Any:
     raise InputError(f"Send a JSON object of {graph.state.__name__}'s fields: {{{example}}}.")
 
 
-def asking(requests: Iterable[Request], refusals: Mapping[str, str]) -> list[dict[str, Any]]:
+def asking(
+    requests: Iterable[Request], refusals: Mapping[str, str], tag: str
+) -> list[dict[str, Any]]:
     """The arguments of ADK's `RequestInput` for each request.
 
     There is no `response_schema`, as one reply that broke it would fail every later resume.
     """
     asked = []
     for request in requests:
-        shown = request.to_dict()
+        shown = request.to_dict() | {"id": request.id + tag}
         lines = [
             refusals.get(request.id),
             request.question or f"Approve {request.tool}?",
@@ -74,7 +78,7 @@ def asking(requests: Iterable[Request], refusals: Mapping[str, str]) -> list[dic
             None if request.kind == "input" else _HOW_TO_DECIDE,
         ]
         message = plain("\n".join(filter(None, lines)))
-        asked.append({"interruptId": request.id, "payload": shown, "message": message})
+        asked.append({"interruptId": shown["id"], "payload": shown, "message": message})
     return asked
 
 
@@ -101,6 +105,14 @@ def responding(replies: Mapping[str, Json]) -> list[types.Part]:
 def read_reply(response: Any, request: Request) -> Reply:
     """Raises `ResumeError`."""
     return as_json_reply(_unwrapped_reply(response, request))
+
+
+def is_bare_decision(response: Any) -> bool:
+    """Whether it approves or denies, and carries no value."""
+    with suppress(ResumeError):
+        reply = reply_from_dict(response)
+        return not isinstance(reply, Answer) and not getattr(reply, "edit", None)
+    return False
 
 
 def read_again(response: Any) -> Any:

@@ -11,13 +11,14 @@ from google.adk import Context, Event
 from google.adk.workflow import Node, Workflow
 from pydantic import PrivateAttr
 
-from flowc.engine import HALTS, FlowGraph, Outcome, all_of, ready_among
+from flowc.engine import HALTS, FlowGraph, all_of, ready_among
 from flowc_adk.compile.names import node_name
+from flowc_adk.runtime import compat
 from flowc_adk.runtime.edges import ANY, NEXT, miswired
-from flowc_adk.runtime.history import own_events
 from flowc_adk.runtime.invocation import Invocation
-from flowc_adk.runtime.opening import open_run
+from flowc_adk.runtime.opening import open_invocation
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.session_runs import own_events
 
 
 class Start(Node):
@@ -39,17 +40,25 @@ class Start(Node):
     async def run_node_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Any, None]:
         program, outer = self.program, ctx.parent_ctx
         assert outer is not None and isinstance(outer.node, Workflow)
-        program.wire(outer.node)
-        if program.wiring.is_last(self.name):
+        program.read_edges(outer.node)
+        if program.edges.is_last(self.name):
             raise miswired(f"no edge leads from {self.name}")
         handed_over = program.handed_over.get(ctx.invocation_id)
-        invocation = handed_over or await open_run(program, outer, node_input)
+        invocation = handed_over or await open_invocation(program, outer, node_input)
         if invocation.resumed:
-            events = own_events(outer, outer.session.events)
+            events = own_events(outer, compat.unrewound(outer.session.events))
             routed = (event for event in events if event.actions.route is not None)
             invocation.finished = {event.node_info.path: event.actions.route for event in routed}
         invocation.enter(outer)
         yield None
+
+
+def program_of(workflow: Workflow) -> Program:
+    for node in workflow.graph.nodes if workflow.graph else ():
+        if isinstance(node, Start):
+            node.program.read_edges(workflow)
+            return node.program
+    raise miswired("it has no start node")
 
 
 class _Worker(Node):
@@ -68,28 +77,27 @@ class _Worker(Node):
         """The flow's nodes that an edge to this one starts, or None for those that follow it."""
         return ()
 
-    async def work(self, invocation: Invocation, ctx: Context) -> Any:
+    async def work(self, invocation: Invocation, ctx: Context) -> None:
         raise NotImplementedError
 
-    def conclude(self, invocation: Invocation, ctx: Context, result: Any) -> Event:
-        """The node's last event. By default, `result` holds the outcomes of a whole superstep."""
-        frame, wiring = invocation.frame, invocation.wiring
-        if result:
-            frame.commit(result)
+    def conclude(self, invocation: Invocation, ctx: Context) -> Event:
+        """The node's last event. By default, it ends the superstep."""
+        frame, edges = invocation.run.frame, invocation.edges
+        invocation.supersteps.commit()
         ready = ready_among(frame.graph, frame.position.pending)
-        if not ready and wiring.is_last(self.name):
+        if not ready and edges.is_last(self.name):
             return invocation.stop(ctx)
-        return invocation.event(wiring.route(self.name, ready))
+        return invocation.event(edges.route(self.name, ready))
 
     async def run_node_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Any, None]:
         invocation = Invocation.of(ctx)
         if ctx.node_path in invocation.finished:  # a second answer to it has woken it
             ctx.route = invocation.finished[ctx.node_path]
             return
-        if invocation.due:
-            yield invocation.event()
-        task = asyncio.create_task(self.work(invocation, ctx))
         async with invocation.salvaging(ctx):
+            if invocation.due:
+                yield invocation.event()
+            task = asyncio.create_task(self.work(invocation, ctx))
             async with aclosing(invocation.attend(self.flow_name, task)) as events:
                 async for event in events:
                     yield event
@@ -111,7 +119,8 @@ class _Worker(Node):
         if invocation.canceled and task.cancelled():
             return invocation.event()
         try:
-            return self.conclude(invocation, ctx, task.result())
+            task.result()
+            return self.conclude(invocation, ctx)
         except HALTS as halt:
             return invocation.stop(ctx, halt)
 
@@ -142,16 +151,16 @@ class _FlowNode(_Worker):
         return (self.flow_name,)
 
 
-class Alone(_FlowNode):
+class SingleNode(_FlowNode):
     """A whole superstep: the node's gate, its visit, the merge and the route."""
 
-    async def work(self, invocation: Invocation, ctx: Context) -> list[Outcome]:
-        async def step() -> list[Outcome]:
-            if len(ready := await invocation.open(self.flow_name)) > 1:
+    async def work(self, invocation: Invocation, ctx: Context) -> None:
+        async def step() -> None:
+            if len(ready := await invocation.open_for(self.flow_name)) > 1:
                 raise miswired(f"{', '.join(ready)} must run as siblings")
-            return [await invocation.frame.visit(self.flow_name, alone=True)]
+            await invocation.supersteps.visit(self.flow_name)
 
-        return await invocation.stoppable(step)
+        await invocation.stoppable(step)
 
 
 class Sibling(_FlowNode):
@@ -160,16 +169,16 @@ class Sibling(_FlowNode):
     async def work(self, invocation: Invocation, ctx: Context) -> None:
         async def visit() -> None:
             try:
-                ready = await invocation.open(self.flow_name)
+                ready = await invocation.open_for(self.flow_name)
             except HALTS:  # the merge node meets the same
                 return
             if ctx.parent_ctx is not None and isinstance(ctx.parent_ctx.node, Workflow):
-                invocation.wiring.check_merges(self.name, len(ready))
-            invocation.outcomes[self.flow_name] = await invocation.frame.visit(self.flow_name)
+                invocation.edges.check_merges(self.name, len(ready))
+            await invocation.supersteps.visit(self.flow_name, commits_here=False)
 
         await invocation.stoppable(visit)
 
-    def conclude(self, invocation: Invocation, ctx: Context, result: Any) -> Event:
+    def conclude(self, invocation: Invocation, ctx: Context) -> Event:
         return invocation.event(NEXT)
 
 
@@ -181,9 +190,9 @@ class Pause(_Worker):
         return None
 
     async def work(self, invocation: Invocation, ctx: Context) -> None:
-        await invocation.stoppable(invocation.open)
+        await invocation.stoppable(invocation.supersteps.open)
 
-    def conclude(self, invocation: Invocation, ctx: Context, result: Any) -> Event:
+    def conclude(self, invocation: Invocation, ctx: Context) -> Event:
         return invocation.event(NEXT)
 
 
@@ -192,22 +201,16 @@ class Merge(_Worker):
 
     merges: ClassVar[bool] = True
 
-    async def work(self, invocation: Invocation, ctx: Context) -> list[Outcome]:
-        frame, outcomes = invocation.frame, invocation.outcomes
-        ready = await invocation.stoppable(invocation.open)
-        for name in ready:
-            if name not in outcomes and (recalled := frame.recall(name)):
-                outcomes[name] = recalled
+    async def work(self, invocation: Invocation, ctx: Context) -> None:
+        graph, supersteps = invocation.run.graph, invocation.supersteps
+        await invocation.stoppable(supersteps.open)
         # The journal says what has finished. A new id keeps ADK from replaying an earlier try.
         run_id = f"e{len(ctx.session.events)}"
         await all_of(
-            ctx.run_node(Sibling.of(frame.graph, name), run_id=run_id)
-            for name in ready
-            if name not in outcomes
+            ctx.run_node(Sibling.of(graph, name), run_id=run_id) for name in supersteps.due
         )
         if invocation.canceled:
             raise asyncio.CancelledError
-        return [outcomes.pop(name) for name in ready]
 
 
 class Stepper(Merge):

@@ -2,85 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from google.adk import Context, Event
+from google.adk import Context
 
 from flowc.engine import (
+    Begin,
     Options,
+    Record,
+    Resume,
     ResumeError,
-    Run,
-    ThreadBusy,
-    Values,
+    RunLog,
     changed_flow,
     digest,
-    refit,
-    remembered_values,
-    rerun_records,
-    shape_of,
+    open_run,
+    request_tag,
 )
-from flowc_adk.compile.names import unforced
 from flowc_adk.runtime import messages
-from flowc_adk.runtime.history import KEY, History, own_events
 from flowc_adk.runtime.invocation import Invocation, memory_service
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.sealed_messages import unsealed_input, unsealed_response
+from flowc_adk.runtime.session_runs import SessionRuns
 
 #: The key of `RunConfig.custom_metadata` for what a runner calls `rerun`.
 RERUN = "flowc_rerun"
 _HOW_TO_FORCE = "flowc_adk.runtime.forcing_workflow(FLOW)"
-#: Each in-memory service's runs that are being resumed, by the point that they were resumed from.
-_resumed = WeakKeyDictionary[object, WeakValueDictionary[tuple[str, int], Invocation]]()
+_AMBIGUOUS = "Another run in this session asks under the same id. If you mean this one, say again."
+_claims = WeakKeyDictionary[object, WeakValueDictionary[Hashable, Invocation]]()
 
 
-async def open_run(program: Program, ctx: Context, given: Any) -> Invocation:
+async def open_invocation(program: Program, ctx: Context, given: Any) -> Invocation:
     """`ctx` is the workflow's, and `given` its input."""
-    events = own_events(ctx, ctx.session.events)
-    history, options = History(events), await program.deployment.options()
-    if history.batches:
-        invocation = _restore(program, options, ctx, history)
-        await _take_replies(invocation, _responses(ctx, events))
-        _claim(ctx, history, invocation)
+    options, runs = await program.deployment.options(), SessionRuns(program.graph, ctx)
+    if runs.own.size:
+        invocation = await _resume(program, options, ctx, runs)
     else:
-        graph = program.graph
-        remembered = _remembered(program, ctx) if graph.remember else None
-        # The same id if the process dies before anything is stored, for idempotency keys' sake.
-        run_id = f"run_{digest([ctx.invocation_id, ctx.node_path], 12)}"
-        input = messages.read_input(graph, given)
-        run = Run.begin(graph, options, input, program.deployment.run_id(run_id), remembered)
-        invocation = Invocation(program, run, history, [run.first_record()])
+        invocation = await _begin(program, options, ctx, runs, given)
+    if invocation.run.session.codec.classes.include_secrets:
+        options.sealer.seal("")  # without a key, it stops before there is work to lose
     invocation.run.target = "adk"
     invocation.run.session.streams.append(invocation.stream)
     return invocation
 
 
-def _restore(program: Program, options: Options, ctx: Context, history: History) -> Invocation:
-    graph, past = program.graph, history.progress()
-    reshaped = history.shape_text != program.shape and history.shape != shape_of(graph)
-    if (reshaped or history.wiring != program.wiring.digest) and not program.forces:
-        before, now = history.shape, shape_of(graph)
-        if not reshaped:
-            before, now = (
-                {"its ADK graph": history.wiring},
-                {"its ADK graph": program.wiring.digest},
-            )
-        raise changed_flow(past.run_id, before, now, _HOW_TO_FORCE)
-    if past.status == "denied":
-        raise ResumeError(f"Run {past.run_id!r} is denied: it was already answered.")
-    if graph.remember and _runs(ctx)[-1].invocation_id != ctx.invocation_id:
-        raise ResumeError(f"The session has moved on since run {past.run_id!r}. Start a new run.")
+async def _begin(
+    program: Program, options: Options, ctx: Context, runs: SessionRuns, given: Any
+) -> Invocation:
+    graph = program.graph
+    await runs.check_is_new()
+    log = await runs.thread_log(options.sealer) if graph.remember else None
+    # The same id if the process dies before anything is stored, for idempotency keys' sake.
+    run_id = program.deployment.run_id(f"run_{digest([ctx.invocation_id, ctx.node_path], 12)}")
+    input = messages.read_input(graph, unsealed_input(program, ctx, given))
+    run = open_run(graph, options, log, Begin(input, run_id, program.forces), _HOW_TO_FORCE).run
+    # With what it was carried over, the run's log needs none before it.
+    carried: list[Record] = [log.carried_over(graph).snapshot()] if log else []
+    invocation = program.invocation(run, runs.own, [*carried, run.first_record()])
+    if log:
+        invocation.writer.heading["carries"] = True
+    session = ctx.session
+    if (
+        not await runs.is_first()
+        or Invocation.is_any_entered(ctx)
+        or _rival(ctx, (session.app_name, session.user_id, session.id), invocation)
+    ):
+        invocation.tag = request_tag(run.id)
+    return invocation
+
+
+async def _resume(
+    program: Program, options: Options, ctx: Context, runs: SessionRuns
+) -> Invocation:
+    log = runs.own.log(options.sealer)
     config = ctx.get_invocation_context().run_config
-    records = rerun_records(past, ((config and config.custom_metadata) or {}).get(RERUN) or ())
-    records += refit(graph, past, history.shape) if reshaped else []
-    for record in records:
-        past.apply(record)
-    run = Run.restore(graph, options, past)
-    run.is_forced = program.forces
-    return Invocation(program, run, history, records)
+    order = Resume(program.forces, ((config and config.custom_metadata) or {}).get(RERUN) or ())
+    run, refitting = open_run(program.graph, options, log, order, _HOW_TO_FORCE)
+    _check_can_go_on(program, runs, log)
+    invocation = program.invocation(run, runs.own, refitting)
+    responses = _responses(program, ctx, runs)
+    if not log.tag and runs.is_asked_by_another(responses):
+        invocation.tag = request_tag(run.id)
+        invocation.refuse(responses, _AMBIGUOUS)
+    else:
+        await _take_replies(invocation, _untagged(responses, log.tag))
+    if invocation.replies and _rival(ctx, (run.id, runs.own.size), invocation, ended_too=True):
+        raise ResumeError(f"Run {run.id!r} is already being resumed. Wait for it.")
+    return invocation
 
 
-async def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> None:
+def _check_can_go_on(program: Program, runs: SessionRuns, log: RunLog) -> None:
+    run_id, before, now = log.progress.run_id, runs.own.heading["wiring"], program.edges.digest
+    if before != now and not program.forces:
+        raise changed_flow(run_id, {"its ADK graph": before}, {"its ADK graph": now}, _HOW_TO_FORCE)
+    if log.progress.status == "denied":
+        raise ResumeError(f"Run {run_id!r} is denied: it was already answered.")
+    if program.graph.remember and runs.has_moved_on():
+        raise ResumeError(f"The session has moved on since run {run_id!r}. Start a new run.")
+
+
+def _responses(program: Program, ctx: Context, runs: SessionRuns) -> dict[str, Any]:
+    """What the user has replied to this run's requests since its last event."""
+    own = runs.own.events
+    asked = {id for event in own for id in event.long_running_tool_ids or ()}
+    responses: dict[str, Any] = {}
+    for event in reversed(runs.events):
+        if event is own[-1]:
+            break
+        if event.author == "user" and event.invocation_id == ctx.invocation_id:
+            given = event.get_function_responses()
+            responses = {r.id: r.response for r in given if r.id and r.id in asked} | responses
+    return {id: unsealed_response(program, ctx, id, each) for id, each in responses.items()}
+
+
+def _untagged(responses: Mapping[str, Any], tag: str) -> dict[str, Any]:
+    for id in responses:
+        if not id.endswith(tag):
+            raise ResumeError(f"Request {id!r} is not pending. This run's ids end in {tag!r}.")
+    return {id.removesuffix(tag): response for id, response in responses.items()}
+
+
+async def _take_replies(invocation: Invocation, responses: Mapping[str, Any]) -> None:
     """A second answer raises `ResumeError`. After an invalid one, the run asks again."""
     run = invocation.run
     waiting = {request.id: request for request in run.pending}
@@ -93,51 +136,15 @@ async def _take_replies(invocation: Invocation, responses: dict[str, Any]) -> No
         await run.rehearse(replies)
         invocation.replies = replies
     except ResumeError as error:
-        invocation.refusals = dict.fromkeys(responses, f"{messages.NONE_ACCEPTED} {error}")
+        invocation.refuse(responses, error)
 
 
-def _claim(ctx: Context, history: History, invocation: Invocation) -> None:
-    """Lets one of two answers through. Other services refuse a stale session themselves."""
-    run = invocation.run
-    if invocation.replies and (service := memory_service(ctx)):
-        resumed = _resumed.setdefault(service, WeakValueDictionary())
-        if resumed.setdefault((run.id, len(history.batches)), invocation) is not invocation:
-            raise ResumeError(f"Run {run.id!r} is already being resumed. Wait for it.")
-
-
-def _responses(ctx: Context, own: Sequence[Event]) -> dict[str, Any]:
-    """What the user has replied to this workflow's requests since its last event."""
-    asked = {id for event in own for id in event.long_running_tool_ids or ()}
-    responses: dict[str, Any] = {}
-    for event in reversed(ctx.session.events):
-        if event is own[-1]:
-            break
-        if event.author == "user" and event.invocation_id == ctx.invocation_id:
-            given = event.get_function_responses()
-            responses = {r.id: r.response for r in given if r.id and r.id in asked} | responses
-    return responses
-
-
-def _runs(ctx: Context) -> list[History]:
-    """This workflow's runs in the session, oldest first, without those that were rewound."""
-    inside = unforced(ctx.node_path).rpartition("@")[0] + "@"
-    invocations: dict[str, dict[str, list[Event]]] = {}
-    for event in ctx.session.events:
-        while event.actions.rewind_before_invocation_id in invocations:
-            invocations.popitem()
-        runs, path = invocations.setdefault(event.invocation_id, {}), unforced(event.node_info.path)
-        if path.startswith(inside) and KEY in (event.custom_metadata or ()):
-            runs.setdefault(path.removeprefix(inside).partition("/")[0], []).append(event)
-    return [History(events) for runs in invocations.values() for events in runs.values()]
-
-
-def _remembered(program: Program, ctx: Context) -> Values:
-    """The session is the thread. ADK cannot cancel a run, so a failed one does not hold it."""
-    for history in reversed(_runs(ctx)):
-        past = history.progress()
-        if past.status == "paused":
-            raise ThreadBusy(f"Run {past.run_id} is paused in this session. Answer it first.")
-        if past.status == "done":
-            force = None if program.forces else _HOW_TO_FORCE
-            return remembered_values(program.graph, past, history.shape, force)
-    return {}
+def _rival(ctx: Context, what: Hashable, invocation: Invocation, ended_too: bool = False) -> bool:
+    """Claims `what`, and says if another has. Only a session in memory can have two writers."""
+    if (service := memory_service(ctx)) is None:
+        return False
+    claims = _claims.setdefault(service, WeakValueDictionary())
+    if (holder := claims.get(what)) and (ended_too or holder.run.status == "running"):
+        return True
+    claims[what] = invocation
+    return False

@@ -2,37 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 from google.adk import Context, Event
 
-from flowc.engine import Record
-from flowc_adk.runtime.history import KEY, History, own_events, pack
+from flowc_adk.runtime.history import History, LogWriter
+from flowc_adk.runtime.session_runs import own_events, stored_session
 
 
-async def salvage(
-    workflow: Context,
-    node: Context,
-    batches: Mapping[int, Sequence[Record]],
-    heading: dict[str, str],
-) -> None:
-    """Appends the records of those `batches` that the session lacks, as an event of `node`."""
+async def salvage(workflow: Context, node: Context, writer: LogWriter) -> None:
+    """Appends the writer's records that the session lacks, as an event of `node`."""
     invocation = node.get_invocation_context()
-    service, own = invocation.session_service, invocation.session
     # Read afresh, as an event that was being stored may or may not have got there.
-    session = await service.get_session(
-        app_name=own.app_name, user_id=own.user_id, session_id=own.id
-    )
-    if session is None:
+    session = await stored_session(invocation)
+    if session is None or not session.events or workflow.node is None:
         return
-    number = len(History(own_events(workflow, session.events)).batches)
-    lacking = [record for n in sorted(batches) if n >= number for record in batches[n]]
+    number = History(own_events(workflow, session.events)).size
+    lacking = [r for n, records in writer.unconfirmed.items() if n >= number for r in records]
     # ADK has not seen the superstep end, so it will take that step again.
     records = list(takewhile(lambda record: record["type"] != "step", lacking))
     records += [r for r in lacking[len(records) :] if r.get("status") == "canceled"]
-    if records:
-        event = Event(invocation_id=node.invocation_id, author=node.node_path.partition("@")[0])
-        event.node_info.path = node.node_path
-        event.custom_metadata = {KEY: pack(number, records) | heading}
-        await service.append_event(session, event)
+    known = {event.id for event in invocation.session.events}
+    news = list(takewhile(lambda event: event.id not in known, reversed(session.events)))
+    # An event makes the session stale for a client that is back. Only finished work is worth that.
+    is_back = any(event.author == "user" for event in news)
+    if not records or (is_back and all(record["type"] != "entry" for record in records)):
+        return
+    event = Event(invocation_id=node.invocation_id, author=workflow.node.name)
+    event.node_info.path = node.node_path
+    writer.put(event, number, records, writer.heading)
+    if is_back and (session.state.get(writer.marker.key) or [None])[0] != writer.marker.run:
+        event.actions.state_delta.clear()  # the thread's marker is a later run's
+    # ADK's own copy, if that is up to date, as ADK may have more to store with it.
+    await invocation.session_service.append_event(session if news else invocation.session, event)

@@ -14,7 +14,7 @@ from google.adk.workflow import START, Workflow
 from flowc import END, FlowGraph, Merge, Node, Route, load_source, load_wiring
 
 # isort: split
-from flowc_adk.runtime import Nodes
+from flowc_adk.runtime import Nodes, app_of
 
 
 def define() -> FlowGraph:
@@ -69,3 +69,5 @@ def build(**options: Any) -> Workflow:
 
 
 root_agent = build()
+# ADK's commands load this. It keeps secrets out of the messages that a session stores.
+app = app_of(root_agent)

@@ -1,0 +1,61 @@
+"""All that this target relies on of ADK which ADK does not promise. Each part has its own test."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from google.adk import Context, Event
+
+from flowc_adk.compile.names import FORCED
+
+#: The function whose call is a request to a person. ADK keeps the name in a private module.
+REQUEST_INPUT = "adk_request_input"
+
+
+def workflow_path(workflow: Context) -> str:
+    """Tells a workflow's run from others in its invocation, whether or not it has been forced.
+
+    A node's path is like `outer@1/flow@2/node@1`, where the numbers count each one's runs.
+    """
+    return _unforced(workflow.node_path)
+
+
+def workflow_place(workflow: Context) -> str:
+    """What the paths of all the workflow's runs have in common."""
+    return workflow_path(workflow).rpartition("@")[0]
+
+
+def workflow_path_of(event: Event, place: str) -> str | None:
+    """The `workflow_path` of the event's run, if it is from a node of the workflow at `place`."""
+    path, start = _unforced(event.node_info.path), f"{place}@"
+    number, slash, _ = path.removeprefix(start).partition("/")
+    return start + number if slash and path.startswith(start) else None
+
+
+def _unforced(path: str) -> str:
+    return path.replace(f"{FORCED}@", "@")
+
+
+def unrewound(events: Sequence[Event]) -> list[Event]:
+    """Those that ADK still replays. A rewind voids all from an invocation's first event on."""
+    kept: list[Event] = []
+    before: dict[str, tuple[list[Event], int]] = {}
+    for event in events:
+        before.setdefault(event.invocation_id, (kept, len(kept)))
+        if (target := event.actions.rewind_before_invocation_id) in before:
+            earlier, count = before[target]
+            kept = earlier[:count]
+        elif not target:
+            kept.append(event)
+    return kept
+
+
+def invocation_scratch(ctx: Context) -> dict[str, Any]:
+    """A dict that all the nodes of one `run_async` share, and that ADK neither stores nor keeps."""
+    return ctx.custom_metadata
+
+
+def is_on_postgresql(ctx: Context) -> bool:
+    engine = getattr(ctx.get_invocation_context().session_service, "db_engine", None)
+    return engine is not None and engine.dialect.name == "postgresql"

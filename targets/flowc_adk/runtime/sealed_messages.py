@@ -1,0 +1,108 @@
+"""Keeps secrets out of the user's own messages, which ADK stores before any node sees them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from google.adk import Context, Event
+from google.adk.agents import InvocationContext
+from google.adk.plugins import BasePlugin
+from google.genai import types
+
+from flowc.engine import FlowGraph, InputError, JsonData, ResumeError, is_sealed
+from flowc_adk.runtime import messages
+from flowc_adk.runtime.history import envelope_of
+from flowc_adk.runtime.program import Program
+
+#: The one key of a sealed message's JSON. It can be no field's name.
+SEALED = "flowc:sealed"
+_INPUT = ""
+
+
+class SealSecrets(BasePlugin):
+    """Seals an input or a reply that may hold a secret, whether or not it is valid."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(name="flowc_seal_secrets")
+        self._program = program
+
+    async def on_user_message_callback(
+        self, *, invocation_context: InvocationContext, user_message: types.Content
+    ) -> types.Content | None:
+        parts = user_message.parts or []
+        if any(part.function_response for part in parts):
+            sealed = [self._reply(invocation_context, part) for part in parts]
+        elif input_may_hold_secret(self._program.graph, user_message):
+            whole = user_message.model_dump(mode="json", exclude_none=True)
+            sealed = [types.Part(text=json.dumps(self._seal(invocation_context, _INPUT, whole)))]
+        else:
+            sealed = parts
+        # With None, ADK goes on to the app's other plugins.
+        return None if sealed == parts else types.Content(role="user", parts=sealed)
+
+    def _reply(self, invocation: InvocationContext, part: types.Part) -> types.Part:
+        reply = part.function_response
+        if not (reply and reply.id and reply_may_hold_secret(invocation.session.events, reply)):
+            return part
+        whole = reply.model_dump(mode="json", include={"response"})["response"]
+        return messages.responding({reply.id: self._seal(invocation, reply.id, whole)})[0]
+
+    def _seal(self, invocation: InvocationContext, id: str, data: Any) -> dict[str, str]:
+        text = json.dumps({"for": _purpose(invocation, id), "data": data})
+        return {SEALED: self._program.deployment.sealer.seal(text)}
+
+
+def input_may_hold_secret(graph: FlowGraph, message: types.Content) -> bool:
+    """A message that cannot be read, or that has an unknown key, may have been meant for one."""
+    schema = graph.schema
+    if not any(map(schema.may_take_secret, schema.fields)):
+        return False
+    try:
+        input = messages.read_input(graph, message)
+    except InputError:
+        return True
+    return any(map(schema.may_take_secret, input.data if isinstance(input, JsonData) else input))
+
+
+def reply_may_hold_secret(events: Iterable[Event], reply: types.FunctionResponse) -> bool:
+    """A pause says if its replies are plain. One of format 1 does not, so those are sealed."""
+    if messages.is_bare_decision(reply.response):
+        return False
+    pauses = (e for e in events if reply.id in (e.long_running_tool_ids or ()))
+    return any(
+        not each.get(messages.PLAIN_REPLIES) for each in filter(None, map(envelope_of, pauses))
+    )
+
+
+def unsealed_input(program: Program, ctx: Context, given: Any) -> Any:
+    match given:
+        case types.Content(parts=[types.Part(text=str(text))]) if text.startswith(f'{{"{SEALED}"'):
+            with suppress(json.JSONDecodeError):
+                message = _unsealed(program, ctx, _INPUT, json.loads(text), InputError)
+                return types.Content.model_validate_json(json.dumps(message))
+    return given
+
+
+def unsealed_response(program: Program, ctx: Context, id: str, response: Any) -> Any:
+    is_wrapped = isinstance(response, Mapping) and SEALED in response
+    return _unsealed(program, ctx, id, response, ResumeError) if is_wrapped else response
+
+
+def _unsealed(
+    program: Program, ctx: Context, id: str, wrapped: Mapping[str, Any], error: type[Exception]
+) -> Any:
+    """Raises `MissingKey`, or the `error`."""
+    if is_sealed(text := wrapped[SEALED]):
+        opened = json.loads(program.deployment.sealer.unseal(text))
+        if isinstance(opened, dict) and opened["for"] == _purpose(ctx.get_invocation_context(), id):
+            return opened["data"]
+    raise error("A sealed message counts only where it was first sent. Send the values themselves.")
+
+
+def _purpose(invocation: InvocationContext, id: str) -> list[str]:
+    """Or a client could send what it has read in a session to a field that is shown."""
+    session = invocation.session
+    return [session.app_name, session.user_id, session.id, invocation.invocation_id, id]
