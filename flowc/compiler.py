@@ -12,14 +12,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, Unpack
 
+from flowc.codegen.bundled import being_checked
 from flowc.codegen.definition import Definition
-from flowc.codegen.source import IN_MEMORY, being_compiled
+from flowc.codegen.source import IN_MEMORY, being_compiled, checked_wiring, wiring_arguments
 from flowc.errors import UsageError
 from flowc.hosting.deployment import Probe
 from flowc.hosting.native import NativeClient
 from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import FlowGraph, FlowOf
-from flowc.loading import Origin, find_wiring, locate
+from flowc.loading import Origin
 from flowc.runners.base import Runner, RunnerOptions
 from flowc.runners.local import FlowRunner
 from flowc.stores import StoreLocation
@@ -43,20 +44,19 @@ def generate(
     `deps` and `executor` are references, as `flowc run` takes them.
     """
     found = find_target(target)
-    folder, wiring = (out / found.entry(graph)).parent, dict[str, str]()
-    if (deps or executor) and not (given := find_wiring(origin, deps, executor)).has_factories:
-        given.values()  # a wrong reference is refused now, and not once it is deployed
-    for name, named in (("deps", deps), ("executor", executor)):
-        if named:
-            wiring[name], root = at.seen_from(folder) if (at := locate(named)) else (named, None)
-            wiring |= {"root": root} if root else {}
+    folder = (out / found.entry(graph)).parent
+    if deps or executor:
+        checked_wiring(origin, deps, executor)
+    wiring = wiring_arguments(folder, deps, executor)
     return found.generate(Source(graph, Definition(graph), *origin.seen_from(folder), wiring))
 
 
 def write_project(project: Project, out: Path) -> None:
-    for name, text in project.files.items():
+    for name, content in project.files.items():
         (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (out / name).write_text(text, encoding="utf-8", newline="\n")
+        (out / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        if name in project.executable:
+            (out / name).chmod(0o755)
 
 
 def compile_flow(flow: FlowOf[S], target: str, **options: Unpack[RunnerOptions]) -> Runner[S]:
@@ -113,7 +113,11 @@ def _compiled_module(graph: FlowGraph, target: Target, out: Path) -> ModuleType:
     if not (entry := out / target.entry(graph)).is_file():
         command = f"flowc compile --target {target.name} --out {out}"
         raise UsageError(f"There is no {entry}. Run `{command}`.")
-    return _import(entry)
+    token = being_checked.set(True)
+    try:
+        return _import(entry)
+    finally:
+        being_checked.reset(token)
 
 
 def _import(file: Path) -> ModuleType:

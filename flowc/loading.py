@@ -26,6 +26,9 @@ _LIBRARIES = tuple(
 )
 #: The top-level packages that references have named. They are the user's code, even if installed.
 named_packages: set[str] = set()
+#: The files that flows were loaded from, the latest last.
+loaded_files: dict[Path, None] = {}
+OWN_PACKAGES = ("flowc", "flowc_adk", "flowc_langgraph", "flowc_parity", "flowc_temporal")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +70,15 @@ def load_flow(
     """
     base = base or Path.cwd()
     if _is_canvas(reference):
-        file = _existing(reference, base)
+        _note_loaded(file := _existing(reference, base))
         from flowc.canvas import load_canvas
 
         return load_canvas(file), Origin(file=file)
-    where, name = _split(reference)
+    where, name = split_reference(reference)
     module, origin = _load_module(where, base, root)
     flow, name = _pick(module, name, where)
+    if module.__file__:
+        _note_loaded(Path(module.__file__))
     return flow.validate(), dataclasses.replace(origin, name=name)
 
 
@@ -91,7 +96,7 @@ def find_wiring(
     own = flow.namespace() if isinstance(flow, Origin) else flow
 
     def named(reference: str) -> Any:
-        where, name = _split(reference)
+        where, name = split_reference(reference)
         if name is None:
             where, name, namespace = "The flow's module", reference, own
         else:
@@ -107,7 +112,7 @@ def find_wiring(
 
 def locate(reference: str) -> Origin | None:
     """Where a reference of `find_wiring`'s leads, or None if it is a bare name."""
-    where, name = _split(reference)
+    where, name = split_reference(reference)
     return dataclasses.replace(_load_module(where, Path.cwd(), ".")[1], name=name) if name else None
 
 
@@ -116,11 +121,24 @@ def is_library(file: str | None) -> bool:
     return file is None or any(map(Path(file).resolve().is_relative_to, _LIBRARIES))
 
 
+def import_root(file: Path) -> Path:
+    """The folder around the file's outermost package."""
+    root = file.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    return root
+
+
+def _note_loaded(file: Path) -> None:
+    loaded_files.pop(file, None)
+    loaded_files[file] = None
+
+
 def _is_canvas(reference: str) -> bool:
     return reference.lower().endswith(".json")
 
 
-def _split(reference: str) -> tuple[str, str | None]:
+def split_reference(reference: str) -> tuple[str, str | None]:
     where, colon, name = reference.rpartition(":")
     return (where, name) if colon and name.isidentifier() else (reference, None)
 
@@ -217,11 +235,9 @@ def _outermost(flows: dict[str, Any], where: str) -> str:
 
 
 def _import_file(file: Path) -> ModuleType:
-    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        parts.insert(0, root.name)
-        root = root.parent
-    _put_first(root)
+    root = import_root(file)
+    parts = [*file.parent.relative_to(root).parts, *{file.stem} - {"__init__"}]
+    put_first(root)
     if parts and "." not in file.stem and not _is_taken(parts[0], root):
         module = importlib.import_module(".".join(parts))
     else:
@@ -249,7 +265,7 @@ def _import_under_alias(file: Path) -> ModuleType:
 
 def _import_module(name: str, folder: Path | None) -> ModuleType:
     if folder:
-        _put_first(folder)
+        put_first(folder)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -275,7 +291,7 @@ def _would_hide_a_library(name: str, root: Path) -> bool:
     return installed is not None and not (root / name).is_dir()
 
 
-def _put_first(root: Path) -> None:
+def put_first(root: Path) -> None:
     """Makes the folder's modules the ones that import, in place of another project's namesakes."""
     if root in _LIBRARIES:
         return

@@ -7,11 +7,10 @@ import traceback
 from types import FrameType
 
 from flowc.errors import FlowcError, FlowDefinitionError, FlowError, UsageError
-from flowc.loading import is_library, named_packages
+from flowc.loading import OWN_PACKAGES, is_library, named_packages
 from flowc.terminal import say
 
 FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130
-_OURS = {"flowc", "flowc_adk", "flowc_langgraph", "flowc_parity", "flowc_temporal"}
 _PLUMBING = {"asyncio", "concurrent", "contextlib", "importlib", "_frozen_importlib", "threading"}
 
 
@@ -45,7 +44,7 @@ def _package(frame: FrameType) -> str:
 
 def _is_users(frame: FrameType) -> bool:
     file, package = frame.f_code.co_filename, _package(frame)
-    if package in _OURS or file.startswith("<"):
+    if package in OWN_PACKAGES or file.startswith("<"):
         return False
     return package in named_packages or not is_library(file)
 
@@ -66,7 +65,7 @@ def _trim(shown: traceback.TracebackException, error: BaseException) -> None:
     frames = zip(traceback.walk_tb(error.__traceback__), shown.stack, strict=False)
     kept: list[traceback.FrameSummary] = []
     for (frame, _), summary in frames:
-        if _is_users(frame) or (kept and _package(frame) not in _OURS | _PLUMBING):
+        if _is_users(frame) or (kept and _package(frame) not in {*_PLUMBING, *OWN_PACKAGES}):
             kept.append(summary)
     shown.stack[:] = kept
     links = [(shown.__cause__, error.__cause__), (shown.__context__, error.__context__)]

@@ -42,9 +42,10 @@ class Definition:
         #: Changes with the flow's shape, and with anything that the expression spells out.
         self.fingerprint = digest([shape_of(graph), self.expression.flat(), self._imported], 8)
 
-    def function(self, reference: str, root: str | None) -> str:
+    def function(self, reference: str, root: str | None, bundled: bool = False) -> str:
         """The source of `define()`, which returns the graph."""
         arguments = ["__file__", quoted(reference), *([f"root={quoted(root)}"] if root else [])]
+        arguments += ["bundled=True"] if bundled else []
         arguments.append(f"shape={quoted(self.fingerprint)}")
         call = Expression("with load_source(", [Expression(a) for a in arguments], ")")
         lines = [

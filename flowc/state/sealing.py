@@ -47,7 +47,7 @@ class Sealer:
         return self.seal(encoded) if holds_secret(encoded) else encoded
 
     def seal(self, text: str) -> str:
-        key = next(iter(_given_keys()), None) or self._own_key(may_make=True)
+        key = next(iter(given_keys()), None) or self._own_key(may_make=True)
         assert key is not None
         return _SEALED + _cipher(key).encrypt(text.encode(errors="surrogatepass")).decode()
 
@@ -55,12 +55,12 @@ class Sealer:
         """Text that is not sealed comes back as it is. Raises `MissingKey`."""
         if not is_sealed(text):
             return text
-        for key in _given_keys():
+        for key in given_keys():
             if (opened := _opened(text, key)) is not None:
                 return opened
         if (own := self._own_key(may_make=False)) and (opened := _opened(text, own)) is not None:
             return opened
-        state = "is another key" if _given_keys() else "is not set"
+        state = "is another key" if given_keys() else "is not set"
         raise MissingKey(
             f"This run holds sealed secrets, and {KEY_VARIABLE} {state}. Set it to the key that "
             "sealed them. If flowc made that key, it is in the store that the run began in, or "
@@ -78,9 +78,14 @@ def users_sealer() -> Sealer:
     return Sealer(_key_in_file)
 
 
-def _given_keys() -> list[str]:
+def given_keys() -> list[str]:
     """The first seals. The others, after commas, are earlier keys that still open."""
     return [key for part in os.environ.get(KEY_VARIABLE, "").split(",") if (key := part.strip())]
+
+
+def known_keys() -> list[str]:
+    """Those that are given, and the one that flowc has made for this user, if any."""
+    return [*given_keys(), *filter(None, [_key_in_file(None)])]
 
 
 def _key_file() -> str:

@@ -12,9 +12,9 @@ from typing import Annotated
 
 from typer import Argument
 
+from flowc.bundling.wheels import flowc_requirement
 from flowc.cli.compiling import compile_project
 from flowc.errors import UsageError
-from flowc_parity.requirement import requirement
 
 _FLOW, _TARGETS = "triage.py", ["adk", "langgraph"]
 _TEMPLATES = {
@@ -73,6 +73,6 @@ def _project() -> dict[str, bytes]:
             compile_project(str(flow), target, Path(scratch, "generated", target))
         for file in sorted(filter(Path.is_file, Path(scratch, "generated").rglob("*"))):
             texts[file.relative_to(scratch).as_posix()] = file.read_text(encoding="utf-8")
-    line, vendored = requirement(_TARGETS)
+    line, vendored = flowc_requirement(_TARGETS)
     texts |= _OPTIONAL | {"requirements-flowc.txt": f"{line}\n"}
     return {name: text.encode() for name, text in texts.items()} | vendored

@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from flowc.engine import END, FlowGraph
-from flowc.targets import Expression, Project, Source, Target, quoted
+from flowc.targets import Expression, Project, Requirements, Source, Target, quoted
+from flowc_adk.compile.bundle import as_package
 from flowc_adk.compile.names import RESERVED, app_name, node_name, unused, workflow_name
 from flowc_adk.compile.stages import FINISH, STEPPER, Plan, Stage, plan_stages
 
@@ -44,6 +45,9 @@ class AdkTarget(Target):
             stepped=textwrap.wrap(", ".join(plan.stepped), 80),
         )
         return Project({self.entry(graph): text}, list(_notes(graph, plan)))
+
+    def bundle(self, graph: FlowGraph, project: Project, requirements: Requirements) -> Project:
+        return as_package(super().bundle(graph, project, requirements), self.entry(graph))
 
     def runner(self, module: ModuleType, **options: Unpack[RunnerOptions]) -> Runner[Any]:
         from flowc_adk.client.runner import AdkRunner

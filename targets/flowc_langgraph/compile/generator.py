@@ -8,8 +8,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from flowc.engine import END, FlowGraph
-from flowc.targets import Expression, Project, Source, Target, quoted
+from flowc.targets import Expression, Project, Requirements, Source, Target, quoted
 from flowc_langgraph.compile.analysis import Layout
+from flowc_langgraph.compile.bundle import CONFIG, as_installable, merge_config
 
 if TYPE_CHECKING:
     from flowc.engine import NativeClient, Probe, Runner, RunnerOptions, Store, StoreLocation
@@ -48,7 +49,13 @@ class LangGraphTarget(Target):
             for name, alias in layout.names.items()
             if alias != name
         ]
-        return Project({_ENTRY: code, "langgraph.json": json.dumps(config, indent=2) + "\n"}, notes)
+        files = {_ENTRY: code, CONFIG: json.dumps(config, indent=2) + "\n"}
+        return Project(files, notes, shared={CONFIG: merge_config})
+
+    def bundle(self, graph: FlowGraph, project: Project, requirements: Requirements) -> Project:
+        return as_installable(
+            super().bundle(graph, project, requirements), graph.name, requirements
+        )
 
     def runner(self, module: ModuleType, **options: Unpack[RunnerOptions]) -> Runner[Any]:
         from flowc_langgraph.client.runner import LangGraphRunner

@@ -1,0 +1,189 @@
+"""Follows a flow's imports, those inside functions too, without running any of them."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+from flowc.errors import UsageError
+from flowc.loading import OWN_PACKAGES, import_root, is_library
+
+_NEVER_DEPLOYED = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """One of the user's own."""
+
+    file: Path
+    #: The folder that must be on `sys.path` for it to import.
+    root: Path
+    tree: ast.Module
+
+    @property
+    def package(self) -> str:
+        return ".".join(self.file.parent.relative_to(self.root).parts)
+
+
+class Modules:
+    def __init__(self, provided: set[str]) -> None:
+        """`provided` are the top-level packages that come with the target."""
+        self.own: dict[Path, Module] = {}
+        #: The files of the installed modules that the user's own import.
+        self.installed: set[Path] = set()
+        self.notes: list[str] = []
+        self._skipped = {*provided, *OWN_PACKAGES, *sys.stdlib_module_names, "__main__"}
+        self._provided_folders = [
+            folder
+            for name in (*provided, *OWN_PACKAGES)
+            for spec in specs_along(name)
+            for folder in spec.submodule_search_locations or ()
+        ]
+
+    def add_file(self, file: Path, root: Path | None = None) -> None:
+        if file in self.own:
+            return
+        self.own[file] = module = Module(file, root or import_root(file), parse(file))
+        if module.package:
+            self.add(module.package)
+        self.follow(module.tree, module.package, file.name)
+
+    def add_script(self, file: Path) -> None:
+        """A Python file that is named by its path. It may be a template, and not parse."""
+        with suppress(UsageError):
+            self.add_file(file)
+
+    def is_provided(self, path: Path) -> bool:
+        """Whether it is part of flowc or the target, which may be installed as editable."""
+        return any(map(path.is_relative_to, self._provided_folders))
+
+    def add(self, name: str) -> bool:
+        """Adds a module and the packages that it is in. False if there is no such module."""
+        if name.partition(".")[0] in self._skipped:
+            return True
+        specs = list(specs_along(name))
+        for depth, spec in enumerate(specs):
+            if not (spec.has_location and spec.origin):
+                continue
+            if is_installed(file := Path(spec.origin).absolute()):
+                self.installed.add(file)
+            else:
+                self.add_file(file, file.parents[depth + (file.stem == "__init__")])
+        return len(specs) == len(name.split(".")) or (
+            bool(specs) and is_installed(Path(specs[-1].origin or ""))
+        )
+
+    def add_loaded(self, name: str) -> None:
+        """Adds a module that is in `sys.modules`, if it is the user's."""
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if isinstance(file, str) and not is_installed(Path(file)):
+            self.add(name)
+
+    def follow(self, tree: ast.Module, package: str, importer: str) -> None:
+        optional = {id(node) for node in _tried(tree)}
+        for node in ast.walk(tree):
+            needed, possible = _imported(node, package)
+            for name in needed:
+                if not self.add(name) and id(node) not in optional:
+                    self.notes.append(
+                        f"{importer} imports {name}, which is not installed, and so is not in "
+                        "the bundle."
+                    )
+            for name in possible:
+                self.add(name)
+
+
+def is_installed(file: Path) -> bool:
+    return is_library(str(file)) or not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+
+
+def specs_along(name: str) -> Iterator[ModuleSpec]:
+    """Of `a`, `a.b` and `a.b.c`, as far as they exist. Nothing is imported."""
+    first, *rest = name.split(".")
+    try:
+        spec = importlib.util.find_spec(first)
+    except (ImportError, ValueError):
+        return
+    while spec:
+        yield spec
+        folders = list(spec.submodule_search_locations or ())
+        spec = PathFinder.find_spec(rest.pop(0), folders) if rest and folders else None
+
+
+def called(node: ast.AST) -> str:
+    """The last name of the function that a call calls."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return str(getattr(function, "attr", getattr(function, "id", "")))
+
+
+def parse(file: Path) -> ast.Module:
+    """Without the blocks that only a type checker or a script's own start would enter."""
+    try:
+        tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "", str(file))
+    except SyntaxError as error:
+        raise UsageError(f"{file}:{error.lineno} is not valid Python: {error.msg}.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_DEPLOYED:
+            node.body = []
+    return tree
+
+
+def _tried(tree: ast.Module) -> Iterator[ast.AST]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Try) and node.handlers:
+            yield from ast.walk(node)
+
+
+def _imported(node: ast.AST, package: str) -> tuple[list[str], list[str]]:
+    """The modules that a node imports, and the names that may be modules too."""
+    with suppress(ImportError):  # a relative import that leads out of its package
+        match node:
+            case ast.Import(names):
+                return [alias.name for alias in names], []
+            case ast.ImportFrom(module, names, level):
+                base = importlib.util.resolve_name("." * level + (module or ""), package)
+                if names[0].name == "*":
+                    return [base], _starting_with(f"{base}.")
+                return [base], [f"{base}.{alias.name}" for alias in names]
+            case ast.Call(args=[first, *_]) if called(node) in ("import_module", "__import__"):
+                start, is_whole = _known_start(first, package)
+                if start.startswith("."):
+                    start = importlib.util.resolve_name(f"{start}_", package)[:-1]
+                return [], [start] if is_whole else _starting_with(start)
+    return [], []
+
+
+def _known_start(node: ast.expr, package: str) -> tuple[str, bool]:
+    """As much of a text as the source spells out, and whether that is all of it."""
+    match node:
+        case ast.Constant(str(text)):
+            return text, True
+        case ast.Name("__package__"):
+            return package, True
+        case ast.FormattedValue(value):
+            return _known_start(value, package)
+        case ast.BinOp(left, ast.Add(), right):
+            return _known_start(ast.JoinedStr([left, right]), package)
+        case ast.JoinedStr(parts):
+            start = ""
+            for text, is_whole in (_known_start(part, package) for part in parts):
+                start += text
+                if not is_whole:
+                    return start, False
+            return start, True
+    return "", False
+
+
+def _starting_with(start: str) -> list[str]:
+    package, _, stem = start.rpartition(".")
+    specs = list(specs_along(package)) if package else []
+    folders = list(specs[-1].submodule_search_locations or ()) if specs else []
+    found = pkgutil.iter_modules(folders)
+    return [f"{package}.{module.name}" for module in found if module.name.startswith(stem)]

@@ -1,0 +1,210 @@
+"""Picks the user's files that go into a bundle: modules, and the data that they read."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from itertools import accumulate
+from pathlib import Path
+
+from flowc.bundling.barred import Bar, Barred
+from flowc.bundling.modules import Modules, is_installed
+from flowc.bundling.paths import Paths
+from flowc.codegen.bundled import SOURCES
+from flowc.errors import UsageError
+
+MOST_BYTES, MOST_FILES = 100_000_000, 10_000
+_FROM_FILE = "Build its path from `__file__`, as in `Path(__file__).parent / name`."
+
+
+class Sources:
+    def __init__(self, modules: Modules, project: Path, out: Path) -> None:
+        """`project` is the folder of the flow's own file, and `out` is where the bundle goes."""
+        self.files: set[Path] = set()
+        self.notes: list[str] = []
+        self._modules, self._project, self._out = modules, project, out.resolve()
+        self._barred = Barred(project)
+        #: Besides the files' own folders, those that a path climbs to.
+        self._passed: set[Path] = set()
+        self._bytes = 0
+
+    @property
+    def base(self) -> Path:
+        """The folder that the copies' own folder stands for."""
+        roots = [module.root for module in self._modules.own.values()]
+        folders = [*roots, *self._passed, *(file.parent for file in self.files)]
+        return Path(os.path.commonpath(folders or [self._project]))
+
+    def contents(self) -> dict[Path, bytes]:
+        found = {file: file.read_bytes() for file in sorted(self.files)}
+        for file, content in found.items():
+            if self._barred.holds_key(content):
+                raise _refusal("The flow uses", file, Bar.KEY)
+        return found
+
+    def require(self, file: Path, who: str = "The flow needs") -> None:
+        if bar := self._barred.why(file):
+            raise _refusal(who, file, bar)
+        self._take(file)
+
+    def include(self, given: str) -> None:
+        """What `--include` names: a file, a folder, a glob pattern or a module."""
+        path = os.path.abspath(os.path.expanduser(given))
+        found = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
+        if not found and not (given.replace(".", "_").isidentifier() and self._modules.add(given)):
+            raise UsageError(f"--include {given} names no file, folder or module.")
+        before = set(self.files)
+        for each in map(Path, found):
+            if each.is_dir() and self._is_too_wide(each):
+                raise UsageError(
+                    f"--include {given} is a whole home folder or repository. Name the files or "
+                    "folders in it that the flow needs."
+                )
+            if found == [path] and (bar := self._barred.why(each)):
+                raise _refusal("--include names", each, bar)
+            self._offer(each, f"--include {given} matches")
+        self._follow_scripts(self.files - before)
+
+    def add_opened(self, opened: Iterable[Path]) -> None:
+        """The files that were read at import. Those of the system and the user's home stay out."""
+        checkout = next((up for up in self._project.parents if (up / ".git").exists()), None)
+        folders = {self.base, checkout or self._project} - {Path.home(), *Path.home().parents}
+        for spelled in sorted(opened):
+            file = Path(os.path.abspath(spelled))
+            if file in self.files or not file.is_file() or is_installed(file):
+                continue
+            is_near = not spelled.is_absolute() or any(map(file.is_relative_to, folders))
+            if not is_near or file.suffix == ".pyc" or self._modules.is_provided(file):
+                continue
+            if (bar := self._barred.why(file)) in (Bar.ENV, Bar.STORE, Bar.CACHE):
+                self._left_out("The flow reads", file, bar)
+            elif not spelled.is_absolute():
+                raise UsageError(
+                    f"The flow reads {spelled} from the working directory, which a deployment "
+                    f"does not share. {_FROM_FILE}"
+                )
+            else:
+                self.require(file, "As it is imported, the flow reads")
+
+    def add_named(self) -> None:
+        """The modules, and the files that their source names."""
+        done = 0
+        while done < len(self._modules.own):  # a named file may be a script, with imports
+            done, before = len(self._modules.own), set(self.files)
+            for file in self._modules.own:
+                self.require(file, "The flow imports")
+            paths = Paths(list(self._modules.own.values()))
+            for module, pattern in paths.patterns():
+                self._add_pattern(pattern, module.file.name, paths.texts)
+            self._follow_scripts(self.files - before)
+            for module, text in paths.from_working_directory():
+                if os.path.isfile(module.file.parent / text) or os.path.isfile(text):
+                    self.notes.append(
+                        f"{module.file.name} opens {text} from the working directory, which a "
+                        f"deployment does not share. {_FROM_FILE}"
+                    )
+
+    def _follow_scripts(self, files: Iterable[Path]) -> None:
+        for file in sorted(files):
+            if file.suffix == ".py":
+                self._modules.add_script(file)
+
+    def _add_pattern(self, pattern: str, user: str, texts: set[str]) -> None:
+        steps = [Path(os.path.normpath(p)) for p in accumulate(Path(pattern).parts, os.path.join)]
+        whole, before = steps[-1], len(self.files)
+        fixed = next(up for up in (whole, *whole.parents) if "*" not in str(up))
+        folder, rest = _unescaped(fixed), whole.relative_to(fixed).as_posix()
+        if is_installed(folder) or self._modules.is_provided(folder):
+            return
+        if self._holds_code(folder) and (rest == "." or rest.split("/")[0] in ("*", "**")):
+            # Any file of the project could be meant, so only those that the source spells count.
+            wanted = "*" if rest == "." else rest.removeprefix("**/")
+            named = [folder / text for text in texts if fnmatchcase(text, wanted)]
+            found = [p for p in named if os.path.isfile(p) and _is_below(p, folder)]
+            if "*" not in rest.partition("/")[2] and rest.startswith("*/"):
+                found += map(Path, glob.glob(str(whole)))
+            self.notes.append(
+                f"{user} may read any file in {_shown(folder)}. The bundle has only those that "
+                "the source names. Add others with --include."
+            )
+        else:
+            found = list(map(Path, glob.glob(str(whole), recursive=True)))
+        for path in sorted(found):
+            if not (path.is_dir() and self._holds_code(path)):
+                self._offer(path, f"{user} names")
+        if len(self.files) > before or self.files.intersection(found):
+            climbed = [
+                step for step, part in zip(steps, Path(pattern).parts, strict=True) if part == ".."
+            ]
+            self._passed |= {_unescaped(step) for step in climbed if "*" not in str(step)}
+
+    def _offer(self, path: Path, who: str, within: tuple[Path, ...] = ()) -> None:
+        """Takes a file or all of a folder, and says what it leaves out. `within` are real paths."""
+        real = path.resolve()
+        if real in within or not (path.is_file() or path.is_dir()) or self._is_output(real):
+            return
+        if bar := self._barred.why(path):
+            if not (within and bar is Bar.CACHE):
+                self._left_out(who, path, bar)
+        elif within and not any(map(real.is_relative_to, (within[0], self._project.resolve()))):
+            self.notes.append(
+                f"{_shown(path)} is a link out of the project, and is left out. If the flow "
+                "needs it, name it with --include."
+            )
+        elif path.is_file():
+            self._take(path)
+        elif not (within and self._is_too_wide(real)):
+            for inner in sorted(path.iterdir()):
+                self._offer(inner, who, (*within, real))
+
+    def _take(self, file: Path) -> None:
+        if file in self.files:
+            return
+        self.files.add(file)
+        self._bytes += file.stat().st_size
+        if self._bytes > MOST_BYTES or len(self.files) > MOST_FILES:
+            raise UsageError(
+                f"With {_shown(file)}, the bundle would have over {MOST_BYTES // 10**6} MB or "
+                f"{MOST_FILES:,} files of yours. Let the deployment supply large data, and have "
+                "git ignore it."
+            )
+
+    def _left_out(self, who: str, path: Path, bar: Bar) -> None:
+        self.notes.append(f"{who} {_shown(path)}, which {bar.reason}, and is left out. {bar.fix}")
+
+    def _holds_code(self, folder: Path) -> bool:
+        """Whether it is the flow's folder, one around that, or as wide as such a one may be."""
+        real = folder.resolve()
+        roots = [self._project, *(module.root for module in self._modules.own.values())]
+        return folder.is_dir() and (
+            self._is_too_wide(real) or any(root.resolve().is_relative_to(real) for root in roots)
+        )
+
+    def _is_too_wide(self, folder: Path) -> bool:
+        return Path.home().resolve().is_relative_to(folder.resolve()) or (folder / ".git").is_dir()
+
+    def _is_output(self, real: Path) -> bool:
+        is_apart = not self._project.resolve().is_relative_to(self._out)
+        return (is_apart and real.is_relative_to(self._out)) or (
+            real.name == SOURCES and not self._project.resolve().is_relative_to(real)
+        )
+
+
+def _refusal(who: str, path: Path, bar: Bar) -> UsageError:
+    return UsageError(
+        f"{who} {_shown(path)}, which {bar.reason}. A bundle never takes such a file. {bar.fix}"
+    )
+
+
+def _is_below(path: Path, folder: Path) -> bool:
+    return ".." not in path.parts and path.is_relative_to(folder)
+
+
+def _unescaped(pattern: Path) -> Path:
+    return Path(str(pattern).replace("[?]", "?").replace("[[]", "["))
+
+
+def _shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
