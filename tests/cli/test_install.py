@@ -23,7 +23,7 @@ def test_run_and_compile_work_with_no_extras(tmp_path, source):
     for name in ("flowc", "targets", "parity"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ROOT.iterdir():
-        if file.is_file():
+        if file.is_file() and file.name != ".git":  # a worktree has a file that leads to its own
             shutil.copy(file, copy)
     if source == "wheel":
         call(uv, "build", "--wheel", "--python", sys.executable, cwd=copy)
