@@ -27,25 +27,22 @@ from flowc.hosting.deployment import Deployment, Probe
 from flowc.hosting.log import RunLog, pack, request_tag, shape_record, unpack
 from flowc.hosting.native import ClientMisled, Inexpressible, NativeClient, Place, Seen
 from flowc.hosting.opening import Begin, Opened, Resume, open_run
+from flowc.hosting.remote import Pace, RemoteDispatcher, carry_out, dump_halt, load_halt
 from flowc.hosting.supersteps import Supersteps
 from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import END, Action, FlowGraph, Node
 from flowc.ir.shape import Shape, differences, shape_of
-from flowc.kernel.context import Context
-from flowc.kernel.frame import Frame, all_of
-from flowc.kernel.journal import FORCED
+from flowc.kernel.frame import all_of
 from flowc.kernel.late import LINGER, Ending, LateResults
 from flowc.kernel.outcome import HALTS, Halt, Outcome
-from flowc.kernel.position import Position, ready_among
+from flowc.kernel.position import ready_among
 from flowc.kernel.progress import Progress, Scopes
-from flowc.kernel.raised import dump_error, load_error, masked_error
 from flowc.kernel.records import Record
 from flowc.kernel.refit import changed_flow, refit, remembered_values
 from flowc.kernel.rerun import rerun_records
 from flowc.kernel.result import FlowResult
 from flowc.kernel.run import Run
-from flowc.kernel.session import DEFAULT_MAX_STEPS, Options, Session, Slot
-from flowc.kernel.tasks import TaskWatch, is_cancellation
+from flowc.kernel.session import DEFAULT_MAX_STEPS, Options, Session
 from flowc.parsing import parse_json
 from flowc.requests import Answer, Paused, Reply, Request, as_json_reply, reply_from_dict
 from flowc.runners.base import Replies, Runner, RunnerOptions
@@ -55,7 +52,7 @@ from flowc.state.schema import Values
 from flowc.state.sealing import Sealer, holds_secret, is_sealed, users_sealer
 from flowc.state.secrets import Secrets
 from flowc.state.shown import shown_state
-from flowc.state.state import State, apply_delta
+from flowc.state.state import apply_delta
 from flowc.stores import StoreLocation, open_store
 from flowc.stores.base import UNFINISHED, RunInfo, Store
 from flowc.stores.sql import BUSY_TIMEOUT, SqlStore
@@ -63,13 +60,12 @@ from flowc.tools.executor import Executor
 from flowc.tools.functions import arity, as_async
 from flowc.tools.ledger import Ledger, LedgerEntry
 from flowc.tools.loop import KeptLoop
-from flowc.tools.tool import Tool, in_node
+from flowc.tools.tool import Tool
 
 __all__ = [
     "BUSY_TIMEOUT",
     "DEFAULT_MAX_STEPS",
     "END",
-    "FORCED",
     "HALTS",
     "LINGER",
     "UNFINISHED",
@@ -80,7 +76,6 @@ __all__ = [
     "Call",
     "ClientMisled",
     "Codec",
-    "Context",
     "Deployment",
     "Ending",
     "Event",
@@ -90,7 +85,6 @@ __all__ = [
     "FlowResult",
     "FlowcError",
     "ForkAware",
-    "Frame",
     "Halt",
     "Inexpressible",
     "InputError",
@@ -110,12 +104,13 @@ __all__ = [
     "Opened",
     "Options",
     "Outcome",
+    "Pace",
     "Paused",
     "Place",
-    "Position",
     "Probe",
     "Progress",
     "Record",
+    "RemoteDispatcher",
     "Replies",
     "Reply",
     "Request",
@@ -132,16 +127,13 @@ __all__ = [
     "Seen",
     "Session",
     "Shape",
-    "Slot",
     "SqlStore",
     "StaleCode",
-    "State",
     "Store",
     "StoreError",
     "StoreLocation",
     "SubFlow",
     "Supersteps",
-    "TaskWatch",
     "ThreadBusy",
     "Tool",
     "Unstorable",
@@ -154,18 +146,16 @@ __all__ = [
     "as_async",
     "as_json_data",
     "as_json_reply",
+    "carry_out",
     "changed_flow",
     "differences",
     "digest",
-    "dump_error",
+    "dump_halt",
     "dumps",
     "holds_secret",
     "in_forked_child",
-    "in_node",
-    "is_cancellation",
     "is_sealed",
-    "load_error",
-    "masked_error",
+    "load_halt",
     "open_run",
     "open_store",
     "pack",

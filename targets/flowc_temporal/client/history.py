@@ -10,10 +10,17 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 
 from flowc_temporal.runtime.connection import cause_of, patiently
-from flowc_temporal.runtime.log import PROCEED, Log, Report, advance, first_settings, new_log
+from flowc_temporal.runtime.log import (
+    PROCEED,
+    ActivityResult,
+    Log,
+    advance,
+    first_settings,
+    new_log,
+)
 from flowc_temporal.runtime.payloads import Part
 
-OnReport = Callable[[Report], Awaitable[None]]
+OnReport = Callable[[ActivityResult], Awaitable[None]]
 _ENDS = ("completed", "failed", "canceled", "terminated", "timed_out")
 
 
@@ -47,7 +54,7 @@ class History:
             for pending in (await self.handle.describe()).raw_description.pending_activities:
                 await self._salvage(pending.heartbeat_details.payloads)
         if self._salvaged:
-            advance(self.log, Report(records=self._salvaged, notes=[], ending=[]))
+            advance(self.log, ActivityResult(records=self._salvaged, notes=[], ending=[]))
 
     async def follow(self, on_report: OnReport | None = None) -> None:
         """Reads on until the run has paused again, or its workflow has closed."""

@@ -38,7 +38,7 @@ from flowc_temporal.client import executions
 from flowc_temporal.client.history import History
 from flowc_temporal.compile.names import LONGEST_ID, shape_digest
 from flowc_temporal.runtime.connection import await_workers, cause_of, connect
-from flowc_temporal.runtime.log import BEGIN, all_parts, progress_of
+from flowc_temporal.runtime.log import BEGIN, all_parts, folded
 from flowc_temporal.runtime.payloads import Payloads
 from flowc_temporal.runtime.results import OMITTED, omitted
 
@@ -111,8 +111,9 @@ class TemporalClient(NativeClient[S]):
         if not (parts := all_parts(history.log)):  # its input was refused
             return None
         settings = history.log["settings"]
-        shape = shape_of(self.graph) if settings["shape"] == shape_digest(self.graph) else {}
-        return RunLog(progress_of(await Payloads(settings["key"]).fetch(parts)), shape)
+        log = folded(await Payloads(settings["key"]).fetch(parts))
+        log.shape = shape_of(self.graph) if settings["shape"] == shape_digest(self.graph) else {}
+        return log
 
     async def _cancel_stopped(self, place: Place) -> None:
         handle = (await self._connected()).get_workflow_handle(self._workflow_id(place))

@@ -28,10 +28,10 @@ from flowc.engine import (
 )
 from flowc_temporal.client import executions
 from flowc_temporal.client.history import History
-from flowc_temporal.client.segment import Stretch
+from flowc_temporal.client.segment import RunSegment
 from flowc_temporal.compile.names import run_key, shape_digest
 from flowc_temporal.runtime.connection import await_workers, connect
-from flowc_temporal.runtime.log import Log, Settings, all_parts, new_log, progress_of
+from flowc_temporal.runtime.log import Log, Settings, all_parts, folded, new_log
 from flowc_temporal.runtime.payloads import Payloads
 
 S = TypeVar("S")
@@ -111,7 +111,7 @@ class TemporalRunner(Runner[S]):
         if log is None:
             return None
         _loaded.set((log, history))
-        return progress_of(await Payloads(log["settings"]["key"]).fetch(all_parts(log)))
+        return folded(await Payloads(log["settings"]["key"]).fetch(all_parts(log))).progress
 
     async def _discard(self, run_id: str) -> None:
         if log := self._logs.pop(run_id, None):
@@ -126,17 +126,17 @@ class TemporalRunner(Runner[S]):
         history: History | None,
     ) -> None:
         log["settings"] = await self._settings(run)
-        stretch = Stretch(await self.client(), self.module, self._outside, run, log, history)
+        segment = RunSegment(await self.client(), self.module, self._outside, run, log, history)
         try:
             with executions.store_errors(run.id):
-                await stretch.drive(replies, records)
+                await segment.drive(replies, records)
         except asyncio.CancelledError:
-            self._save(run.id, stretch.log)
+            self._save(run.id, segment.log)
             raise
         except BaseException:
             run.status = "running"  # Temporal may not have its end, so it counts as crashed
             raise
-        self._save(run.id, stretch.log)
+        self._save(run.id, segment.log)
 
     async def _info(self, run_id: str) -> RunInfo:
         return await self.store.io(self._registry.info, run_id)

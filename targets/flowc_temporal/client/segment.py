@@ -20,22 +20,22 @@ from flowc.engine import (
     Run,
     StoreError,
     as_async,
+    load_halt,
 )
 from flowc_temporal.client import executions
 from flowc_temporal.client.history import History
 from flowc_temporal.compile.names import runners_queues
 from flowc_temporal.runtime.attempt import save_current_attempt, to_current_attempt
 from flowc_temporal.runtime.connection import cause_of, patiently
-from flowc_temporal.runtime.halts import load_halt
-from flowc_temporal.runtime.hosts import RunnersHost
-from flowc_temporal.runtime.log import PROCEED, Log, Report, advance, task_for
+from flowc_temporal.runtime.hosts import InProcessHost
+from flowc_temporal.runtime.log import PROCEED, ActivityResult, Log, advance, task_for
 from flowc_temporal.runtime.payloads import Payloads
 from flowc_temporal.runtime.reporting import Reporter, take_note
 from flowc_temporal.runtime.worker import working
 
 
 @dataclass
-class Stretch:
+class RunSegment:
     client: Client
     module: ModuleType
     outside: bool
@@ -46,7 +46,7 @@ class Stretch:
 
     async def drive(self, replies: Replies, records: Sequence[Record]) -> None:
         """Hands the run to a workflow, and follows that. `records` are yet to be logged."""
-        run, host = self.run, RunnersHost(self.run)
+        run, host = self.run, InProcessHost(self.run)
         canceled = asyncio.get_running_loop().create_future()
         # Shielded, as even a run that is canceled at once must reach Temporal to be resumed.
         driving = asyncio.ensure_future(self._drive(host, replies, records, canceled))
@@ -67,7 +67,7 @@ class Stretch:
 
     async def _drive(
         self,
-        host: RunnersHost,
+        host: InProcessHost,
         replies: Replies,
         records: Sequence[Record],
         canceled: asyncio.Future[None],
@@ -92,7 +92,7 @@ class Stretch:
             raise StoreError(f"Temporal has not recorded the run's last step. {history.cause}")
         return history
 
-    async def _start_worker(self, stack: AsyncExitStack, host: RunnersHost, queue: str) -> None:
+    async def _start_worker(self, stack: AsyncExitStack, host: InProcessHost, queue: str) -> None:
         activities, sinks = self.module.Activities(), self.run.session.sinks
         activities.host = host
         if self.run.session.save:
@@ -146,7 +146,7 @@ class Stretch:
         )
         return History(self.client, handle.id, handle.result_run_id)
 
-    async def _follow(self, history: History, host: RunnersHost) -> None:
+    async def _follow(self, history: History, host: InProcessHost) -> None:
         if self.outside:
             return await history.follow(self._take)
         # The run is up to date by itself, and watching its history would slow every step.
@@ -159,7 +159,7 @@ class Stretch:
                 closed.exception()  # the history has the cause too
         await history.follow()
 
-    async def _take(self, report: Report) -> None:
+    async def _take(self, report: ActivityResult) -> None:
         """Brings what outside workers have done into the runner's own run."""
         run, fetch = self.run, Payloads(self.log["settings"]["key"]).fetch
         # A canceled run is ended by whoever has waited for its workflow to close.
@@ -171,4 +171,4 @@ class Stretch:
         for note in notes:
             take_note(run, note)
         if stops:
-            run.end(load_halt(ending[0], run.session.codec) if ending else None)
+            run.end(load_halt(ending[0], run) if ending else None)

@@ -10,14 +10,34 @@ from typing import Any, ClassVar
 
 from temporalio import activity
 
-from flowc.engine import HALTS, Deployment, Executor, FlowGraph, Listener, Run, Wiring
-from flowc_temporal.runtime import log, steps
+from flowc.engine import (
+    HALTS,
+    Deployment,
+    Executor,
+    FlowGraph,
+    Json,
+    Listener,
+    Supersteps,
+    Wiring,
+    carry_out,
+    dump_halt,
+    load_halt,
+)
+from flowc_temporal.runtime.answers import checked_replies
 from flowc_temporal.runtime.attempt import Attempt
-from flowc_temporal.runtime.fanout import carry_out
-from flowc_temporal.runtime.hosts import Host, WorkersHost
-from flowc_temporal.runtime.log import Report
+from flowc_temporal.runtime.hosts import Host, WorkerHost
+from flowc_temporal.runtime.log import (
+    ANSWER,
+    BEGIN,
+    BRANCH,
+    CANCEL,
+    GATES,
+    MERGE,
+    ActivityResult,
+    sent_with,
+)
 
-Write = Callable[[], Report]
+Write = Callable[[], ActivityResult]
 
 
 class FlowActivities:
@@ -47,7 +67,7 @@ class FlowActivities:
             max_steps=max_steps,
             concurrency=concurrency,
         )
-        self.worker = WorkersHost(self.deployment)
+        self.worker = WorkerHost(self.deployment)
         #: A runner puts its own here.
         self.host: Host = self.worker
 
@@ -56,25 +76,33 @@ class FlowActivities:
         methods = inspect.getmembers(self, inspect.iscoroutinefunction)
         return [method for name, method in methods if name.startswith(("visit_", "flowc_"))]
 
-    async def visit(self, name: str, task: Any) -> Report:
+    async def visit(self, name: str, task: Any) -> ActivityResult:
         """Runs a node with its retries, its timeout and its route. Alone, it also merges."""
-        if "room" not in task:
-            return await self._move(task, lambda run, _: steps.visit(run, name, alone=True))
 
-        async def work(attempt: Attempt) -> Write:
-            run = await self.host.run_for(attempt)
+        async def alone(steps: Supersteps, _: Attempt) -> None:
+            await steps.open()
+            await steps.visit(name)
+            steps.commit()
+
+        async def among_siblings(attempt: Attempt) -> Write:
+            steps = await self.host.steps_for(attempt)
             try:
-                await steps.visit(run, name, alone=False)
-            except HALTS as halt:
-                self.host.keep_halt(attempt, run, name, halt)
-            attempt.note_refusals(run)
+                await steps.open()
+                halt = await steps.visit(name, commits_here=False)
+            except HALTS as at_the_step_limit:
+                halt = at_the_step_limit
+            if halt:
+                attempt.ending.append(dump_halt(halt, steps.run))
+            attempt.note_refusals(steps.run)
             return attempt.partial_report
 
-        report = await self.host.perform(task, work)
+        if "room" not in task:
+            return await _move(self.host, task, alone)
+        report = await self.host.perform(task, among_siblings)
         report["node"] = name
         return report
 
-    @activity.defn(name=log.BEGIN)
+    @activity.defn(name=BEGIN)
     async def flowc_begin(self, task: Any) -> Any:
         async def work(attempt: Attempt) -> Write:
             run = await self.worker.begin(attempt)
@@ -85,27 +113,31 @@ class FlowActivities:
         report["settings"] = task["settings"]
         return report
 
-    @activity.defn(name=log.GATES)
+    @activity.defn(name=GATES)
     async def flowc_gates(self, task: Any) -> Any:
-        return await self._move(task, lambda run, _: steps.open_gates(run))
+        return await _move(self.host, task, lambda steps, _: steps.open())
 
-    @activity.defn(name=log.MERGE)
+    @activity.defn(name=MERGE)
     async def flowc_merge(self, task: Any) -> Any:
-        async def merge(run: Run, attempt: Attempt) -> None:
-            recall = partial(self.host.recall_halt, attempt, run)
-            steps.merge(run, {name: await recall(name, ending) for name, ending in task["given"]})
+        async def merge(steps: Supersteps, attempt: Attempt) -> None:
+            await steps.open()  # which finds the siblings that have finished in the journal
+            for name, ending in task["given"]:
+                if steps.is_due(name):  # in a runner's process, it has the very exception
+                    [halt] = await attempt.payloads.fetch(ending)
+                    steps.halted(name, load_halt(halt, steps.run))
+            steps.commit()
 
-        return await self._move(task, merge)
+        return await _move(self.host, task, merge)
 
-    @activity.defn(name=log.ANSWER)
+    @activity.defn(name=ANSWER)
     async def flowc_answer(self, task: Any) -> Any:
-        async def answer(run: Run, _: Attempt) -> None:
-            await run.rehearse(replies := steps.checked_replies(run, log.sent_with(task)))
-            run.start(replies)
+        async def answer(steps: Supersteps, _: Attempt) -> None:
+            await steps.run.rehearse(replies := checked_replies(steps.run, sent_with(task)))
+            steps.run.start(replies)
 
-        return await self._move(task, answer)
+        return await _move(self.host, task, answer)
 
-    @activity.defn(name=log.CANCEL)
+    @activity.defn(name=CANCEL)
     async def flowc_cancel(self, task: Any) -> Any:
         async def work(attempt: Attempt) -> Write:
             run = await self.worker.run_for(attempt)
@@ -114,29 +146,35 @@ class FlowActivities:
 
         return await self.worker.perform(task, work)
 
-    @activity.defn(name=log.BRANCH)
+    @activity.defn(name=BRANCH)
     async def flowc_branch(self, task: Any) -> Any:
         async def work(attempt: Attempt) -> Write:
-            [job] = await attempt.payloads.fetch(task["given"])
+            async def fetch(shared: Json) -> Json:
+                return (await attempt.payloads.fetch(shared))[0]
+
+            job = await fetch(task["given"])
             run = await self.worker.run_for(attempt, job["execution"], job["journal"])
-            attempt.ending.append(await carry_out(job, run, attempt))
+            attempt.ending.append(await carry_out(job, run, fetch))
             attempt.note_refusals(run)
             return attempt.partial_report
 
         return await self.worker.perform(task, work)
 
-    async def _move(self, task: Any, step: Callable[[Run, Attempt], Awaitable[None]]) -> Report:
-        """An activity that has the run to itself, and may end it."""
 
-        async def work(attempt: Attempt) -> Write:
-            run = await self.host.run_for(attempt)
-            try:
-                await step(run, attempt)
-            except HALTS as halt:
-                attempt.conclude(run, halt)
-            else:
-                attempt.conclude(run, None)
-            attempt.note_refusals(run)
-            return partial(attempt.report, run)
+async def _move(
+    host: Host, task: Any, step: Callable[[Supersteps, Attempt], Awaitable[object]]
+) -> ActivityResult:
+    """An activity that has the run to itself, and may end it."""
 
-        return await self.host.perform(task, work)
+    async def work(attempt: Attempt) -> Write:
+        steps = await host.steps_for(attempt)
+        try:
+            await step(steps, attempt)
+        except HALTS as halt:
+            attempt.conclude(steps.run, halt)
+        else:
+            attempt.conclude(steps.run, None)
+        attempt.note_refusals(steps.run)
+        return partial(attempt.report, steps.run)
+
+    return await host.perform(task, work)

@@ -20,7 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from flowc.engine import LINGER, FlowcError, Record, as_async
 from flowc_temporal.runtime.connection import patiently
-from flowc_temporal.runtime.log import Report, Task
+from flowc_temporal.runtime.log import ActivityInput, ActivityResult
 from flowc_temporal.runtime.payloads import ROOM
 from flowc_temporal.runtime.reporting import Reporter
 
@@ -46,8 +46,8 @@ async def save_current_attempt() -> None:
 class Attempt(Reporter):
     def __init__(
         self,
-        task: Task,
-        work: Callable[[Attempt], Awaitable[Callable[[], Report]]],
+        task: ActivityInput,
+        work: Callable[[Attempt], Awaitable[Callable[[], ActivityResult]]],
         loop: asyncio.AbstractEventLoop,
         *,
         outlives: bool,
@@ -70,7 +70,9 @@ class Attempt(Reporter):
         self._token = self.info.task_token
         self._client = activity.client()
         self._saved_count = 0
-        self.finished: Future[Report] = asyncio.run_coroutine_threadsafe(self._run(work), loop)
+        self.finished: Future[ActivityResult] = asyncio.run_coroutine_threadsafe(
+            self._run(work), loop
+        )
 
     def interrupt(self) -> None:
         """Cancels the work, which then reports what it had finished. Any thread may call this."""
@@ -81,7 +83,7 @@ class Attempt(Reporter):
         saving = asyncio.run_coroutine_threadsafe(self._save(len(self.records)), self._workers_loop)
         await asyncio.shield(asyncio.wrap_future(saving))
 
-    async def reported(self) -> Report:
+    async def reported(self) -> ActivityResult:
         """Heartbeats until the work reports."""
         finished, last = asyncio.wrap_future(self.finished), time.monotonic()
         self._token = activity.info().task_token
@@ -118,7 +120,9 @@ class Attempt(Reporter):
         message = secrets.redact(str(error)) if ours else secrets.describe(error)
         return ApplicationError(message, self._kept, type=type(error).__name__, non_retryable=True)
 
-    async def _run(self, work: Callable[[Attempt], Awaitable[Callable[[], Report]]]) -> Report:
+    async def _run(
+        self, work: Callable[[Attempt], Awaitable[Callable[[], ActivityResult]]]
+    ) -> ActivityResult:
         _current.set(self)
         self._working = asyncio.current_task()
         try:
@@ -131,7 +135,7 @@ class Attempt(Reporter):
             write = self._interrupted_report
         finally:
             self._working = None
-        report: Report = await as_async(write)()
+        report: ActivityResult = await as_async(write)()
         return report
 
     def _cancel(self) -> None:
@@ -139,7 +143,7 @@ class Attempt(Reporter):
             self._working.cancel()
         self._interrupted = True
 
-    def _interrupted_report(self) -> Report:
+    def _interrupted_report(self) -> ActivityResult:
         report = self.partial_report()
         report["interrupted"] = True
         return report

@@ -9,60 +9,61 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from cachetools import TTLCache
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from flowc.engine import Deployment, JsonData, Options, Record, Run, Scopes
+from flowc.engine import (
+    Begin,
+    Deployment,
+    JsonData,
+    Options,
+    Pace,
+    Record,
+    Run,
+    Scopes,
+    Supersteps,
+    open_run,
+)
 from flowc_temporal.compile.names import shape_digest
 from flowc_temporal.runtime.attempt import Attempt
-from flowc_temporal.runtime.fanout import Pace, Spreader
+from flowc_temporal.runtime.fanout import WorkflowDispatcher
 from flowc_temporal.runtime.guards import SharedGuards
-from flowc_temporal.runtime.halts import dump_halt, load_halt
 from flowc_temporal.runtime.late import PayloadLateResults
-from flowc_temporal.runtime.log import Report, Task, progress_of, sent_with
-from flowc_temporal.runtime.payloads import Part, total
+from flowc_temporal.runtime.log import ActivityInput, ActivityResult, restored, sent_with
+from flowc_temporal.runtime.payloads import total
 
-Work = Callable[[Attempt], Awaitable[Callable[[], Report]]]
+Work = Callable[[Attempt], Awaitable[Callable[[], ActivityResult]]]
 #: How many runs a worker keeps in memory, and for how many seconds after it last saw each.
 _CACHED, _CACHED_FOR = 64, 600
 
 
 class Host(ABC):
     @abstractmethod
-    async def perform(self, task: Task, work: Work) -> Report:
+    async def perform(self, task: ActivityInput, work: Work) -> ActivityResult:
         """Does the work of the current activity."""
 
     @abstractmethod
-    async def run_for(self, attempt: Attempt) -> Run:
+    async def steps_for(self, attempt: Attempt) -> Supersteps:
         """The run as the task's log has it. What is done to it goes to the attempt."""
 
-    def keep_halt(self, attempt: Attempt, run: Run, name: str, halt: BaseException) -> None:
-        """Keeps a sibling's halt for the merge."""
-        attempt.ending.append(dump_halt(halt, run.session))
 
-    async def recall_halt(self, attempt: Attempt, run: Run, name: str, ending: list[Part]) -> Any:
-        return load_halt((await attempt.payloads.fetch(ending))[0], run.session.codec)
-
-
-class RunnersHost(Host):
+class InProcessHost(Host):
     """Serves one run of a runner. Its nodes share the runner's own `Run`, as they do locally."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._loop = run, asyncio.get_running_loop()
+        self._steps, self._loop = Supersteps(run), asyncio.get_running_loop()
         self._attempts: dict[object, Attempt] = {}
         self._seen: set[object] = set()
-        self._halts: dict[str, BaseException] = {}
         self._stopping = False
         #: Done once a node or a gate has paused the run.
         self.paused: Future[None] = Future()
         #: An error that is not the flow's own, for the runner to raise.
         self.fault: BaseException | None = None
 
-    async def perform(self, task: Task, work: Work) -> Report:
+    async def perform(self, task: ActivityInput, work: Work) -> ActivityResult:
         info = activity.info()
         key = (info.workflow_run_id, info.activity_id)
         # The run cannot be rolled back, so a retry waits for the first attempt's work.
@@ -84,19 +85,12 @@ class RunnersHost(Host):
                 self.paused.set_result(None)
         return report
 
-    async def run_for(self, attempt: Attempt) -> Run:
+    async def steps_for(self, attempt: Attempt) -> Supersteps:
         if self._stopping:
             attempt.interrupt()
             await asyncio.Event().wait()
-        attempt.payloads.secrets = self._run.session.secrets
-        return self._run
-
-    def keep_halt(self, attempt: Attempt, run: Run, name: str, halt: BaseException) -> None:
-        super().keep_halt(attempt, run, name, halt)
-        self._halts[name] = halt
-
-    async def recall_halt(self, attempt: Attempt, run: Run, name: str, ending: list[Part]) -> Any:
-        return self._halts.pop(name)  # the very exception, with its cause and its traceback
+        attempt.payloads.secrets = self._steps.run.session.secrets
+        return self._steps
 
     async def stop(self) -> None:
         """Cancels the work in flight, waits for it, and lets no more begin."""
@@ -119,7 +113,7 @@ class _Replica:
     tried: dict[str, int] = field(default_factory=dict)
 
 
-class WorkersHost(Host):
+class WorkerHost(Host):
     """Serves any run of a flow. It keeps recent runs, so that a step reads only what is new."""
 
     def __init__(self, deployment: Deployment) -> None:
@@ -128,7 +122,7 @@ class WorkersHost(Host):
         self.loop: asyncio.AbstractEventLoop | None = None
         self._replicas: MutableMapping[str, _Replica] = TTLCache(_CACHED, _CACHED_FOR)
 
-    async def perform(self, task: Task, work: Work) -> Report:
+    async def perform(self, task: ActivityInput, work: Work) -> ActivityResult:
         if task["settings"]["shape"] != shape_digest(self.flow):
             raise ApplicationError(f"This worker's {self.flow.name!r} has another shape.")
         attempt = Attempt(task, work, self.loop or asyncio.get_running_loop(), outlives=False)
@@ -144,11 +138,15 @@ class WorkersHost(Host):
         settings, options = attempt.task["settings"], await self._deployment.options()
         settings["run_id"] = self._deployment.run_id(settings["run_id"])
         settings["max_steps"], settings["concurrency"] = options.max_steps, options.concurrency
-        run = Run.begin(self.flow, options, JsonData(sent_with(attempt.task)), settings["run_id"])
+        order = Begin(JsonData(sent_with(attempt.task)), settings["run_id"])
+        run = open_run(self.flow, options, None, order, "").run
         attempt.payloads.secrets = run.session.secrets
         attempt.records.append(run.first_record())
         run.session.sinks.append(attempt.records.append)
         return run
+
+    async def steps_for(self, attempt: Attempt) -> Supersteps:
+        return Supersteps(await self.run_for(attempt))
 
     async def run_for(
         self, attempt: Attempt, execution: str | None = None, scopes: Scopes | None = None
@@ -178,13 +176,13 @@ class WorkersHost(Host):
         if settings["events"]:
             session.listeners.append(partial(attempt.note_event, session.codec))
         session.save, session.late_results = attempt.save, PayloadLateResults(attempt.payloads)
-        session.spread = Spreader(run, attempt, execution, replica.pace)
+        session.spread = WorkflowDispatcher(run, attempt, execution, replica.pace)
         return run
 
     def _catch_up(self, replica: _Replica, options: Options, records: list[Record]) -> None:
         run, replica.run = replica.run, None  # if this fails half-way, it starts afresh
         if run is None or records[0]["type"] in ("begin", "snapshot"):
-            run = Run.restore(self.flow, options, progress_of(records))
+            run = restored(self.flow, options, records)
         else:
             for record in records:
                 run.apply(record)

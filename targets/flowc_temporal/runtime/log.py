@@ -1,16 +1,27 @@
 """What a workflow and its activities tell each other. It is all plain JSON.
 
 The workflow holds a run's `Log`, and never looks inside its records. It hands each activity a
-`Task` with the records so far, and folds in the `Report` that comes back.
+`ActivityInput` with the records so far, and folds in the `ActivityResult` that comes back.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired, TypedDict
 
-from flowc.engine import DEFAULT_MAX_STEPS, Progress, Record, Run
+from flowc.engine import (
+    DEFAULT_MAX_STEPS,
+    FlowGraph,
+    LogGap,
+    Options,
+    Record,
+    Resume,
+    Run,
+    RunLog,
+    open_run,
+    shape_of,
+)
 from flowc_temporal.runtime.payloads import Part
 
 BEGIN, GATES, MERGE, ANSWER, BRANCH, CANCEL = (
@@ -30,7 +41,7 @@ class Settings(TypedDict):
     events: bool
 
 
-class Task(TypedDict):
+class ActivityInput(TypedDict):
     settings: Settings
     parts: list[Part]
     #: The size of the log when it was last replaced by a snapshot.
@@ -43,7 +54,7 @@ class Task(TypedDict):
     sent: NotRequired[str]
 
 
-class Report(TypedDict):
+class ActivityResult(TypedDict):
     records: list[Part]
     #: Events and refused answers, which are for the runner and stay out of the log.
     notes: list[Part]
@@ -116,16 +127,16 @@ def all_parts(log: Log) -> list[Part]:
     return log["parts"] + [part for visit in log["visits"] for part in visit["records"]]
 
 
-def task_for(log: Log) -> Task:
-    return Task(settings=log["settings"], parts=all_parts(log), snapshot=log["snapshot"])
+def task_for(log: Log) -> ActivityInput:
+    return ActivityInput(settings=log["settings"], parts=all_parts(log), snapshot=log["snapshot"])
 
 
-def sent_with(task: Task) -> Any:
+def sent_with(task: ActivityInput) -> Any:
     """What a client has sent. Format 1 has it as `given`."""
     return json.loads(task["sent"]) if "sent" in task else task["given"]
 
 
-def advance(log: Log, report: Report) -> None:
+def advance(log: Log, report: ActivityResult) -> None:
     log["reports"] += 1
     earlier = {} if log["status"] == "paused" else log.get("refusals", {})
     log["refusals"] = earlier | report.get("refusals", {})
@@ -142,15 +153,23 @@ def advance(log: Log, report: Report) -> None:
     log["shown"] = report.get("shown")
 
 
-def snapshot_of(run: Run) -> Record:
-    return {"type": "snapshot", "progress": vars(run.progress())}
+def folded(records: Sequence[Record]) -> RunLog:
+    """Raises `LogGap`."""
+    log = RunLog()
+
+    def numbered() -> Iterator[Record]:
+        for record in records:
+            if record["type"] == "call":  # workers that ran side by side numbered theirs alike
+                record["index"] = len(log.progress.ledger)
+            yield record
+
+    if not log.follow(numbered()):
+        raise LogGap("The log that Temporal holds of this run lacks a part. Nothing was run.")
+    return log
 
 
-def progress_of(records: Sequence[Record]) -> Progress:
-    first = records[0]
-    progress = Progress(**first["progress"]) if first["type"] == "snapshot" else Progress()
-    for record in records:
-        if record["type"] == "call":  # workers that ran side by side numbered theirs alike
-            record["index"] = len(progress.ledger)
-        progress.apply(record)
-    return progress
+def restored(flow: FlowGraph, options: Options, records: Sequence[Record]) -> Run:
+    """For a caller who has compared the shape in the run's settings with the flow's."""
+    log = folded(records)
+    log.shape = shape_of(flow)
+    return open_run(flow, options, log, Resume(), "").run

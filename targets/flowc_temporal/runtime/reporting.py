@@ -1,4 +1,4 @@
-"""Gathers what some work does to a run, and turns that into a `Report`."""
+"""Gathers what some work does to a run, and turns that into a `ActivityResult`."""
 
 from __future__ import annotations
 
@@ -6,9 +6,19 @@ from dataclasses import fields
 from itertools import islice
 from typing import Any
 
-from flowc.engine import Codec, Event, Json, Record, Run, Unstorable, plain, publish
-from flowc_temporal.runtime.halts import dump_halt
-from flowc_temporal.runtime.log import Report, Task, snapshot_of
+from flowc.engine import (
+    Codec,
+    Event,
+    Json,
+    Record,
+    Run,
+    RunLog,
+    Unstorable,
+    dump_halt,
+    plain,
+    publish,
+)
+from flowc_temporal.runtime.log import ActivityInput, ActivityResult
 from flowc_temporal.runtime.payloads import LOG_ROOM, ROOM, Part, Payloads, total
 from flowc_temporal.runtime.results import shown_result
 
@@ -18,7 +28,7 @@ _REFUSAL_ROOM = 2_000
 
 
 class Reporter:
-    def __init__(self, task: Task, carried: list[Part] | None = None) -> None:
+    def __init__(self, task: ActivityInput, carried: list[Part] | None = None) -> None:
         self.task, self.payloads = task, Payloads(task["settings"]["key"])
         #: Records that a lost attempt had made. They come before `records`.
         self.carried = carried or []
@@ -44,7 +54,7 @@ class Reporter:
     def conclude(self, run: Run, halt: BaseException | None) -> None:
         """Ends the run if it has halted, or has nothing left to do."""
         if halt:
-            self.ending.append(dump_halt(halt, run.session))
+            self.ending.append(dump_halt(halt, run))
         if halt or not run.frame.position.pending:
             run.end(halt)
 
@@ -54,10 +64,10 @@ class Reporter:
         for note in notes:
             self._refusals |= note.get("rejected", {})
 
-    def partial_report(self) -> Report:
+    def partial_report(self) -> ActivityResult:
         """For work that leaves the run where it stands. It blocks."""
         pack, room = self.payloads.pack, self.task.get("room", ROOM)
-        report = Report(
+        report = ActivityResult(
             records=self.payloads.fit(self.carried + pack(self.records, room), room + 200),
             notes=pack(self.notes, room),
             ending=pack(self.ending, room),
@@ -66,7 +76,7 @@ class Reporter:
             report["refusals"] = {id: f"Invalid answer to {id!r}: {why}"[:_REFUSAL_ROOM]}
         return report
 
-    def report(self, run: Run) -> Report:
+    def report(self, run: Run) -> ActivityResult:
         """For work that had the run to itself, and has concluded. It blocks."""
         report, task = self.partial_report(), self.task
         report["status"], report["pending"] = run.status, sorted(run.frame.position.pending)
@@ -76,7 +86,8 @@ class Reporter:
         if not task["parts"]:
             report["snapshot"] = total(parts, "size")
         elif run.status == "running" and total(parts, "size") > 2 * task["snapshot"] + _SLACK:
-            parts = self.payloads.pack([snapshot_of(run)], standing_for=total(parts, "count"))
+            snapshot = RunLog(run.progress()).snapshot()
+            parts = self.payloads.pack([snapshot], standing_for=total(parts, "count"))
             report["snapshot"] = total(parts, "size")
         if (parts := self.payloads.fit(parts, LOG_ROOM)) is not grown:
             report["parts"] = parts

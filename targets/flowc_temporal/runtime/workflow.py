@@ -15,11 +15,26 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from flowc.engine import FlowGraph, Options, ResumeError, Run, ready_among
 from flowc_temporal.compile.names import is_runners_queue, shape_digest, type_name
-from flowc_temporal.runtime import log as logs
-from flowc_temporal.runtime.log import Log, Report, Task, task_for
+from flowc_temporal.runtime.answers import checked_replies
+from flowc_temporal.runtime.log import (
+    ANSWER,
+    BEGIN,
+    BRANCH,
+    CANCEL,
+    GATES,
+    MERGE,
+    PROCEED,
+    ActivityInput,
+    ActivityResult,
+    Log,
+    advance,
+    first_settings,
+    new_log,
+    restored,
+    task_for,
+)
 from flowc_temporal.runtime.payloads import ROOM, Payloads, weight
 from flowc_temporal.runtime.results import shown_requests, shown_result
-from flowc_temporal.runtime.steps import checked_replies
 
 #: A worker that is silent for this long has lost its activities to the others.
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
@@ -44,10 +59,10 @@ class FlowWorkflow:
         """Begins a run from its input, or takes one over from its log."""
         info = workflow.info()
         key = f"{info.workflow_id}/{info.first_execution_run_id}"
-        settings = logs.first_settings(info.workflow_id, key, shape_digest(self.flow))
-        self._log = log or logs.new_log(settings)
+        settings = first_settings(info.workflow_id, key, shape_digest(self.flow))
+        self._log = log or new_log(settings)
         if log is None:
-            await self._fold(await self._activity(logs.BEGIN, self._task_with(input)))
+            await self._fold(await self._activity(BEGIN, self._task_with(input)))
 
     async def next_superstep(self) -> list[str]:
         """The nodes to run, once their gates are approved. There are none when the run ends."""
@@ -74,10 +89,10 @@ class FlowWorkflow:
             elif log["status"] == "paused":
                 await workflow.wait_condition(lambda: self._answering or log["status"] != "paused")
             elif not (ready := ready_among(self.flow, log["pending"])):
-                await self._advance(logs.MERGE, [])
+                await self._advance(MERGE, [])
             else:
                 if not (log["visits"] or self.flow.gates.isdisjoint(ready)):
-                    await self._advance(logs.GATES)
+                    await self._advance(GATES)
                 if log["status"] == "running" and workflow.cancellation_reason() is None:
                     return ready
         return []
@@ -111,11 +126,11 @@ class FlowWorkflow:
             halted = [
                 [visit["node"], visit["ending"]] for visit in log["visits"] if visit["ending"]
             ]
-            await self._advance(logs.MERGE, halted)
+            await self._advance(MERGE, halted)
 
-    async def run_branch(self, task: Task) -> Report:
+    async def run_branch(self, task: ActivityInput) -> ActivityResult:
         """Has some worker run one item, task or sub-flow node, for a node that waits for it."""
-        return await self._activity(logs.BRANCH, task)
+        return await self._activity(BRANCH, task)
 
     async def result(self) -> dict[str, Any]:
         """How the run ended. A failed run fails its workflow."""
@@ -131,9 +146,9 @@ class FlowWorkflow:
         self._answering = True
         try:
             report = await workflow.execute_activity(
-                logs.ANSWER, self._task_with(answers), **_ACTIVITY_OPTIONS
+                ANSWER, self._task_with(answers), **_ACTIVITY_OPTIONS
             )
-            logs.advance(self._log, report)
+            advance(self._log, report)
         except ActivityError as error:
             raise error.cause or error from None
         finally:
@@ -149,10 +164,10 @@ class FlowWorkflow:
             except ResumeError as error:
                 raise ApplicationError(str(error), type="ResumeError") from None
 
-    @workflow.update(name=logs.PROCEED)
+    @workflow.update(name=PROCEED)
     def proceed(self, seen: int, report: Any) -> None:
         """`resume` for a runner, which has checked the answers and recorded them in `report`."""
-        logs.advance(self._log, report)
+        advance(self._log, report)
 
     @proceed.validator
     def _check_current(self, seen: int, report: Any) -> None:
@@ -189,12 +204,12 @@ class FlowWorkflow:
             if (
                 workflow.cancellation_reason() is not None
                 and not is_runners_queue(workflow.info().task_queue)  # that runner ends it
-                and workflow.patched(logs.CANCEL)
+                and workflow.patched(CANCEL)
             ):
                 await workflow.wait_condition(lambda: not self._answering)
                 if self._log["status"] in ("running", "paused"):
                     with suppress(ActivityError):
-                        await self._advance(logs.CANCEL)
+                        await self._advance(CANCEL)
             raise
 
     def _check_paused(self) -> None:
@@ -204,9 +219,9 @@ class FlowWorkflow:
     def _restored(self) -> Run:
         """Only for queries and validators, which Temporal neither records nor replays."""
         records = Payloads(self._log["settings"]["key"]).unpack(self._log["parts"])
-        return Run.restore(self.flow, Options(), logs.progress_of(records))
+        return restored(self.flow, Options(), records)
 
-    def _task_with(self, sent: Any) -> Task:
+    def _task_with(self, sent: Any) -> ActivityInput:
         task = task_for(self._log)
         task["sent"] = json.dumps(sent, ensure_ascii=False, separators=(",", ":"))
         return task
@@ -216,14 +231,16 @@ class FlowWorkflow:
         task["given"] = given
         await self._fold(await self._activity(activity, task))
 
-    async def _fold(self, report: Report) -> None:
-        logs.advance(self._log, report)
+    async def _fold(self, report: ActivityResult) -> None:
+        advance(self._log, report)
         if report.get("interrupted"):  # a runner stops its own worker's nodes before it tells us
             await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None)
 
-    async def _activity(self, name: str, task: Task) -> Report:
+    async def _activity(self, name: str, task: ActivityInput) -> ActivityResult:
         try:
-            report: Report = await workflow.execute_activity(name, task, **_ACTIVITY_OPTIONS)
+            report: ActivityResult = await workflow.execute_activity(
+                name, task, **_ACTIVITY_OPTIONS
+            )
         except ActivityError:
             self._broken = True
             raise
