@@ -160,4 +160,9 @@ def test_langgraph_dev_loads_runs_and_resumes_a_gate(project):
         reply = {"order:ship:1:gate": {"approve": True}}
         finished = run("wait", command={"resume": reply}).json()
         assert (finished.keys(), finished["notes"]) == ({"key", "notes"}, NOTES)
+
+        assert "hunter2" not in client.post(f"{thread}/history", json={"limit": 99}).text
+        first = min(client.get(f"{thread}/runs").json(), key=lambda each: each["created_at"])
+        assert client.delete(f"{thread}/runs/{first['run_id']}").is_success
+        assert client.get(f"{thread}/state").json()["values"]["notes"] == NOTES
     assert done(project) == ONCE_EACH

@@ -31,6 +31,10 @@ class GraphCall:
     is_parked: bool = False
     is_superseded: bool = False
     claimed: Hashable = None
+    is_loaded: bool = False
+    #: Why its checkpoint cannot be shown. Raised from a channel, this would skip LangGraph's
+    #: clean-up, and leave a write running while the caller closes the checkpointer.
+    fault: Exception | None = None
 
     def ticket_for(self, replies: Any) -> str:
         self.replies[ticket := os.urandom(8).hex()] = replies
@@ -42,6 +46,14 @@ class GraphCall:
 
 #: Set while a call loads its checkpoint.
 current_call = ContextVar[GraphCall | None]("current_call", default=None)
+
+
+def loading_call() -> GraphCall | None:
+    """The call whose checkpoint is being loaded. None for `get_state`, even inside a node."""
+    if (call := current_call.get()) is None or call.is_loaded:
+        return None
+    call.is_loaded = True
+    return call
 
 
 class Claims:

@@ -34,7 +34,7 @@ class FlowStateGraph(CompiledStateGraph[Any]):
             with closing(inner):
                 with _loading(call):
                     chunk = next(inner, _NO_MORE)
-                while chunk is not _NO_MORE:
+                while chunk is not _NO_MORE and not call.fault:
                     call.is_parked = True
                     yield chunk
                     call.is_parked = False
@@ -48,7 +48,7 @@ class FlowStateGraph(CompiledStateGraph[Any]):
             async with aclosing(inner):
                 with _loading(call):
                     chunk = await anext(inner, _NO_MORE)
-                while chunk is not _NO_MORE:
+                while chunk is not _NO_MORE and not call.fault:
                     call.is_parked = True
                     yield chunk
                     call.is_parked = False
@@ -84,6 +84,8 @@ class FlowStateGraph(CompiledStateGraph[Any]):
         claims.open(call)
         try:
             yield call, input
+            if call.fault:
+                raise call.fault
         finally:
             if not call.is_parked:  # its last checkpoint may have been stored only just now
                 call.note_activity()

@@ -44,7 +44,7 @@ from flowc.engine import (
 )
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import after, compacted, log_of, numbered
-from flowc_langgraph.runtime.calls import GraphCall, claims, current_call, taken
+from flowc_langgraph.runtime.calls import GraphCall, claims, loading_call, taken
 from flowc_langgraph.runtime.inputs import read_input
 from flowc_langgraph.runtime.interrupts import ask
 from flowc_langgraph.runtime.program import Program
@@ -73,8 +73,8 @@ class Invocation:
 
     def __init__(self, program: Program) -> None:
         self._program, self._graph, self._layout = program, program.graph, program.layout
-        self._call = current_call.get() or GraphCall()
-        self.view = StateView(program)
+        self.view = StateView(program, call := loading_call())
+        self._call = call or GraphCall()
         self.recorder: Recorder | None = None
         #: Set under `graph.invoke`, where the nodes run on `loop`.
         self.blocking = False
@@ -234,6 +234,8 @@ class Invocation:
         self._started = True
 
     async def _wake(self, config: RunnableConfig, *, asking: bool = False) -> None:
+        if self._call.fault:
+            raise self._call.fault
         if self._call.is_superseded:
             raise taken(self._supersteps.run.id)
         if not self._started:

@@ -8,11 +8,11 @@ from typing import Any
 
 from flowc.engine import (
     Json,
-    LogGap,
     Record,
     ResumeError,
     Run,
     RunLog,
+    StoreError,
     Unstorable,
     Values,
     apply_delta,
@@ -23,6 +23,7 @@ from flowc.engine import (
     thaw,
 )
 from flowc_langgraph.runtime.batches import Batch, log_of, numbered
+from flowc_langgraph.runtime.calls import GraphCall
 from flowc_langgraph.runtime.program import Program
 
 #: The channel with all the fields.
@@ -35,7 +36,8 @@ class StateView:
     It has an ordinary copy of the values, made when first read and then kept up by each change.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, call: GraphCall | None) -> None:
+        self._call = call
         self._program, self._codec = program, program.graph.schema.codec
         self.sealer = program.sealer
         #: What the log channel holds, and how many records the checkpoint says that there are.
@@ -84,12 +86,14 @@ class StateView:
 
     def _stored(self) -> Values:
         try:
-            log = self.log()
-        except LogGap:
-            if self.has_input:
+            self._check_resumable(log := self.log())
+        except (StoreError, ResumeError) as error:
+            if self.has_input:  # the first node raises it, if the new run needs the log
                 return {}
-            raise
-        self._check_resumable(log)
+            if self._call is None:
+                raise
+            self._call.fault = error
+            return {}
         stored, fields = log.progress.values, self._program.graph.schema.fields
         return {name: self._decode(stored[name]) for name in fields if name in stored}
 
