@@ -132,10 +132,15 @@ class Session:
         event = Event(type, self.run_id, self.clock.now(), **details, secrets=self.secrets)
         publish(event, [*self.listeners, *streams])
 
+    @property
+    def _sealing(self) -> Entry:
+        """A reply or a result is plain text until it is validated, and may then be a secret."""
+        return {"private": {"$": "secret"}} if self.codec.classes.include_secrets else {}
+
     def result_to_store(self, value: Any) -> Entry:
         """A call's `value` as JSON, or else why it is `unusable`."""
         try:
-            return {"value": self.codec.encode(value)}
+            return {"value": self.codec.encode(value), **self._sealing}
         except Unstorable as error:
             return {"unusable": str(error)}
 
@@ -174,10 +179,10 @@ class Session:
         fields = self.codec.encode({name: getattr(request, name) for name in names})
         stored = {"fields": fields, "expects": expects, "whole": is_whole}
         if self.journal.get(request.id).get("request") != stored:
-            self.journal.update(request.id, request=stored, **entry)
+            self.journal.update(request.id, request=stored, **entry, **self._sealing)
 
     def note_reply(self, id: str, reply: Reply) -> None:
-        self.journal.update(id, reply=self.codec.encode(reply_to_dict(reply)))
+        self.journal.update(id, reply=self.codec.encode(reply_to_dict(reply)), **self._sealing)
 
     def reject(self, id: str, why: object) -> None:
         self.journal.drop(id, "reply")

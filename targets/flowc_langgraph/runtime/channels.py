@@ -22,14 +22,6 @@ from flowc_langgraph.runtime.state_view import StateView
 _SNAPSHOT_EVERY = 5000
 
 
-class InputChannel(EphemeralValue[Any]):
-    """The input as it was given. Its schema is the state's."""
-
-    @property
-    def ValueType(self) -> Any:
-        return dict  # drawing the graph makes an empty one
-
-
 class StartChannel(EphemeralValue[Any]):
     """Stands in for LangGraph's own, which holds the input of a run that is about to begin."""
 
@@ -38,13 +30,21 @@ class StartChannel(EphemeralValue[Any]):
     def from_checkpoint(self, checkpoint: Any) -> Self:
         channel = super().from_checkpoint(checkpoint)
         view = channel._view = compat.shared_by_first_channel()
-        view.has_input = channel.is_available()
+        view.has_input |= channel.is_available()
         return channel
 
     def update(self, values: Sequence[Any]) -> bool:
         if values and self._view:
             self._view.has_input = True
         return super().update(values)
+
+
+class InputChannel(StartChannel):
+    """The input as it was given. Its schema is the state's."""
+
+    @property
+    def ValueType(self) -> Any:
+        return dict  # drawing the graph makes an empty one
 
 
 class InvocationChannel(UntrackedValue[Invocation]):
