@@ -78,7 +78,7 @@ class Context:
     @property
     def idempotency_key(self) -> str:
         """The same on every retry and resume of this work, and different for any other."""
-        return f"{self.run_id}:{self.id}"
+        return f"{self.frame.session.unique_id}:{self.id}"
 
     @property
     def streaming(self) -> bool:

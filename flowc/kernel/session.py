@@ -76,6 +76,8 @@ class Session:
         self, run_id: str, options: Options, codec: Codec, past: Progress | None = None
     ) -> None:
         self.run_id, self.options, self.codec = run_id, options, codec
+        #: Tells the run from any other, for a target whose clients may use a run's id again.
+        self.unique_id = run_id
         self.executor, self.clock = options.executor, options.executor.clock
         #: Each gets every `Record`. While there is none, no record is built.
         self.sinks: list[Sink] = []
@@ -107,7 +109,7 @@ class Session:
         """A session with its own sinks and listeners, and this journal. The guards stay shared."""
         session = Session(self.run_id, options, self.codec, Progress(journal=scopes))
         session.ledger = self.ledger.fork(_ledger_recorder(session.sinks, len(self.ledger.entries)))
-        session.secrets = self.secrets
+        session.secrets, session.unique_id = self.secrets, self.unique_id
         return session
 
     def apply(self, record: Record) -> None:

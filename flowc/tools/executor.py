@@ -197,7 +197,8 @@ class Executor(Batches):
             raise Unstorable(
                 f"Tool {tool.name!r} cannot be cached by its arguments: {error}"
             ) from None
-        return self._caches[tool], (call.run_id if policy.scope == "run" else None, arguments)
+        run = call.ctx.frame.session.unique_id if call.ctx else call.run_id
+        return self._caches[tool], (run if policy.scope == "run" else None, arguments)
 
     def _enter(self, call: ToolCall, site: Site, outcome: Outcome, usage: Usage) -> None:
         """Adds the call's line to the ledger, unless it has one."""
