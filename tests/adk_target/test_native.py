@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import pytest
-from google.adk import Runner, Workflow
+from google.adk import Workflow
 from google.adk.workflow import START
 from google.genai import types
 from pydantic import BaseModel, SecretStr
-from support.adk_flows import YES, Chat, Log, agent, staged, text
+from support.adk_flows import YES, Chat, Log, agent, legible, staged, text
 from support.shapes import SHAPES
 
 from flowc import FlowError, InputError, Map, Merge, SubFlow, ThreadBusy
@@ -145,9 +145,8 @@ async def test_a_rewound_run_is_forgotten():
     chat = Chat(talk())
     await chat.send("one")
     await chat.send("two")
-    runner = Runner(app_name="app", node=chat.workflow, session_service=chat.service)
     second = chat.events[0].invocation_id
-    await runner.rewind_async(**chat.where, rewind_before_invocation_id=second)
+    await chat.runner().rewind_async(**chat.where, rewind_before_invocation_id=second)
     assert (await chat.send("three"))["heard"] == ["one", "three"]
 
 
@@ -226,7 +225,7 @@ async def test_secrets_survive_a_pause_and_never_show(service):
     await chat.send({})
     output = await chat.answer({id: {"value": "yes"} for id in chat.asked})
     assert output == {"key": "**********", "held": 15}
-    assert "hunter2" not in (await chat.session()).model_dump_json()
+    assert "hunter2" not in legible((await chat.session()).model_dump_json())
 
 
 AWKWARD = {

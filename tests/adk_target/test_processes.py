@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import httpx2
 import pytest
 from support import free_port, program
+from support.adk_flows import legible
 
 from flowc.compiler import generate, write_project
 from flowc.loading import load_flow
@@ -47,6 +48,33 @@ flow.edge("post", END)
 """
 GATE, NOTES = "parcel:post:1:gate", ["pack", "label", "weigh", "post"]
 
+GUARDED = """
+from pydantic import BaseModel, SecretStr
+from flowc import END, Call, Executor, Flow, tool
+
+class Login(BaseModel):
+    user: str
+    password: SecretStr | None = None
+    lengths: list[int] = []
+    paid: str = ""
+
+@tool
+def pay(user: str) -> str:
+    return "PAID"
+
+async def check(state, ctx):
+    code = state.password and await ctx.ask("Code?", SecretStr)
+    return {"lengths": [len(each.get_secret_value()) for each in (state.password, code) if each]}
+
+executor = Executor(before_tool=[lambda call: "BLOCKED"])
+flow = Flow("login", Login)
+flow.node("check", check)
+flow.node("pay", Call(pay, into="paid"))
+flow.edge("check", "pay")
+flow.edge("pay", END)
+"""
+guarded = pytest.mark.parametrize("project", [GUARDED], ids=["guarded"], indirect=True)
+
 DRIVE = """
 import asyncio, json, os, signal, sys
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
@@ -68,9 +96,9 @@ asyncio.run(main(Chat(root_agent, SqliteSessionService("sessions.db"))))
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, request):
     """The folder of agents. The home folder is empty, so ADK finds no settings or sign-in."""
-    (source := tmp_path / "parcel_flow.py").write_text(FLOW)
+    (source := tmp_path / "parcel_flow.py").write_text(getattr(request, "param", FLOW))
     graph, origin = load_flow(str(source))
     write_project(generate(graph, "adk", origin, tmp_path / "out"), tmp_path / "out")
     monkeypatch.setenv("EFFECTS", str(tmp_path / "effects"))
@@ -97,11 +125,11 @@ def test_a_killed_run_repeats_nothing_that_had_finished(project, request):
 
 
 @contextmanager
-def serving(project):
+def serving(project, *more_options):
     port, log = free_port(), project.parent / "log"
     options = f"--host 127.0.0.1 --port {port} --no-reload".split()
     with log.open("w") as output:
-        command = [program("adk"), "api_server", *options, str(project)]
+        command = [program("adk"), "api_server", *options, *more_options, str(project)]
         server = subprocess.Popen(command, cwd=project.parent, stdout=output, stderr=output)
     try:
         url = f"http://127.0.0.1:{port}"
@@ -144,3 +172,39 @@ def test_adk_api_server_loads_runs_and_resumes_a_gate(project):
         assert answer({"approve": "maybe"})["longRunningToolIds"] == [GATE]
         assert answer({"approve": True})["output"] == {"to": "Oslo", "notes": NOTES}
     assert effects(project) == sorted(NOTES)
+
+
+@guarded
+def test_adk_run_has_the_flows_guard(project):
+    command = [program("adk"), "run", str(project / "login_agent")]
+    done = subprocess.run(command, input="ann\nexit\n", capture_output=True, text=True)
+    assert '"paid": "BLOCKED"' in done.stdout, done.stdout + done.stderr
+
+
+@guarded
+def test_no_client_of_adk_api_server_can_read_a_secret(project, monkeypatch):
+    password, code, file = "hunter2-hunter2", "code-493817", project.parent / "sessions.db"
+    session, seen = "/apps/login_agent/users/u/sessions/s", []
+
+    def send(key, part):
+        """The last event, from a server of its own. It keeps all else that a client can read."""
+        monkeypatch.setenv("FLOWC_SECRET_KEY", key)
+        with serving(project, "--session_service_uri", f"sqlite:///{file}") as client:
+            if not seen:
+                client.post(session).raise_for_status()
+            where = {"appName": "login_agent", "userId": "u", "sessionId": "s"}
+            sent = client.post("/run", json=where | {"newMessage": {"parts": [part]}})
+            stored = client.get(session).raise_for_status()
+        seen.extend([sent.text, stored.text, (project.parent / "log").read_text()])
+        return stored.json()["events"][-1]
+
+    pause = send("the key", {"text": json.dumps({"user": "ann", "password": password})})
+    (id,) = pause["longRunningToolIds"]
+    reply = {
+        "functionResponse": {"id": id, "name": "adk_request_input", "response": {"value": code}}
+    }
+    assert "FLOWC_SECRET_KEY is another key" in send("a wrong key", reply)["errorMessage"]
+    assert send("the key", reply)["output"]["lengths"] == [len(password), len(code)]
+    seen += [each.read_text("latin-1") for each in project.parent.glob("sessions.db*")]
+    everything = legible(" ".join(seen))
+    assert "Code?" in seen[-1] and password not in everything and code not in everything

@@ -207,7 +207,7 @@ async def test_a_client_that_leaves_stops_the_run_and_keeps_what_had_finished(ra
     assert ran == {"first": 1, "fast": 1, "call": 1, "slow": 2}
 
 
-async def test_an_aborted_run_can_be_recovered(ran):
+async def test_an_aborted_run_can_be_recovered(ran, service):
     signal = asyncio.Event()
 
     async def slow(state):
@@ -215,7 +215,9 @@ async def test_an_aborted_run_can_be_recovered(ran):
             signal.set()
             await asyncio.sleep(60)
 
-    chat = Chat(agent(staged({"first": ran("first")}, {"slow": slow}, {"last": ran("last")})))
+    chat = Chat(
+        agent(staged({"first": ran("first")}, {"slow": slow}, {"last": ran("last")})), service
+    )
     assert await chat.turn(text({}), abort_signal=signal) is None
     assert ((await chat.recover())["notes"], ran["first"]) == (["first", "last"], 1)
 

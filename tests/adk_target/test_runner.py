@@ -12,6 +12,7 @@ from support.adk_flows import Log, staged
 from support.postgres import fresh_database
 
 from flowc import END, Answer, Approve, Deny, Executor, Flow, FlowError, StoreError, compile_flow
+from flowc.engine import LogGap
 from flowc.runners import base
 from flowc_adk import target
 from flowc_adk.client.sessions import Sessions
@@ -173,3 +174,20 @@ async def test_a_node_can_run_another_flow_on_adk(ran):
         return {"notes": (await inner.run()).state.notes}
 
     assert (await compile_flow(staged({"a": call}), "adk").run()).state.notes == ["inner"]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "DELETE FROM events WHERE rowid = (SELECT max(rowid) FROM events)",
+        "DELETE FROM events",
+        "DELETE FROM sessions",
+    ],
+)
+async def test_a_run_that_has_lost_its_last_events_is_not_run_again(gated, ran, tmp_path, loss):
+    runner = compile_flow(gated, "adk", store=(path := tmp_path / "runs.db"))
+    paused = await runner.run()
+    sql(path, loss)
+    with pytest.raises(LogGap, match="deleted"):
+        await runner.resume(paused.run_id)
+    assert ran == {"a": 1}

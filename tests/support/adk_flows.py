@@ -1,12 +1,16 @@
 """Small flows for the ADK target's tests, and a client of ADK's own `Runner`."""
 
+import base64
 import json
+import re
 from collections import Counter
 from typing import Annotated
 
 from google.adk import Runner
+from google.adk.agents import RunConfig
 from google.adk.apps import App
 from google.adk.sessions import InMemorySessionService
+from google.adk.sessions.base_session_service import GetSessionConfig
 from google.genai import types
 from pydantic import BaseModel
 
@@ -64,20 +68,23 @@ def agent(flow, **options):
 class Chat:
     """One ADK session. `events` are those of the last turn."""
 
-    def __init__(self, workflow, service=None, *, seals=False):
+    def __init__(self, workflow, service=None, *, seals=False, session="s", **app_options):
         self.workflow, self.service = workflow, service or InMemorySessionService()
-        self.where = {"user_id": "u", "session_id": "s"}
-        self.seals, self.events = seals, []
+        self.where = {"user_id": "u", "session_id": session}
+        self.seals, self.app_options, self.events = seals, app_options, []
 
-    def stream(self, *parts, **options):
-        runner = Runner(
+    def runner(self):
+        plain = App(name="app", root_agent=self.workflow, **self.app_options)
+        return Runner(
             app_name="app",
-            app=app_of(self.workflow) if self.seals else App(name="app", root_agent=self.workflow),
+            app=app_of(self.workflow) if self.seals else plain,
             session_service=self.service,
             auto_create_session=True,
         )
+
+    def stream(self, *parts, **options):
         message = types.Content(role="user", parts=list(parts)) if parts else None
-        return runner.run_async(**self.where, new_message=message, **options)
+        return self.runner().run_async(**self.where, new_message=message, **options)
 
     async def turn(self, *parts, **options):
         """The workflow's output, or None."""
@@ -99,6 +106,9 @@ class Chat:
             *(types.Part(function_response=response) for response in made), **options
         )
 
+    async def approve(self):
+        return await self.answer(dict.fromkeys(self.asked, YES))
+
     async def recover(self):
         return await self.turn(invocation_id=(await self.session()).events[-1].invocation_id)
 
@@ -111,6 +121,16 @@ class Chat:
     @property
     def asked(self):
         return {call.id: call.args for event in self.events for call in event.get_function_calls()}
+
+
+def recent(count):
+    return RunConfig(get_session_config=GetSessionConfig(num_recent_events=count))
+
+
+def legible(stored):
+    """The text, with all that it has in base64 spelt out."""
+    runs = re.findall(r"(?:[A-Za-z0-9+/]{4}){4,}", stored)
+    return " ".join([stored, *(base64.b64decode(run).decode("latin-1") for run in runs)])
 
 
 def fields_in(state):

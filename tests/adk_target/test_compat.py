@@ -1,0 +1,94 @@
+"""What `flowc_adk.runtime.compat` takes ADK to do."""
+
+from google.adk import Event, Workflow
+from google.adk.events import RequestInput
+from google.adk.sessions import DatabaseSessionService
+from google.adk.workflow import START
+from support.adk_flows import Chat
+from support.postgres import fresh_database
+
+from flowc_adk.compile.names import FORCED
+from flowc_adk.runtime import compat
+
+
+def around(*nodes, name="flow"):
+    return Workflow(name=name, edges=[(START, *nodes)])
+
+
+async def test_a_request_is_a_call_of_this_function():
+    async def ask():
+        yield RequestInput(message="Sure?")
+
+    await (chat := Chat(around(ask))).send("go")
+    assert [call.name for call in chat.events[-1].get_function_calls()] == [compat.REQUEST_INPUT]
+
+
+async def test_paths_tell_a_workflows_runs_apart_forced_or_not():
+    found = []
+
+    async def look(ctx):
+        found.append((compat.workflow_place(ctx.parent_ctx), compat.workflow_path(ctx.parent_ctx)))
+        return "seen"
+
+    async def again():
+        yield Event(route="again" if len(found) < 2 else "enough")
+
+    for name in ("flow", "flow" + FORCED):
+        found.clear()
+        inner = around(look, name=name)
+        chat = Chat(
+            Workflow(name="outer", edges=[(START, inner, again), (again, {"again": inner})])
+        )
+        await chat.send("go")
+        assert found == [("outer@1/flow", "outer@1/flow@1"), ("outer@1/flow", "outer@1/flow@2")]
+        paths = [compat.workflow_path_of(event, "outer@1/flow") for event in chat.events]
+        assert paths == ["outer@1/flow@1", None, "outer@1/flow@2", None]
+
+
+async def test_unrewound_events_are_those_whose_requests_adk_still_takes():
+    async def ask(node_input: str):
+        yield RequestInput(interrupt_id=node_input)
+
+    chat, invocations = Chat(around(ask)), {}
+    for step in ("a", "b", "c", "-b", "d", "-c", "e"):  # the second rewind brings `b` back
+        if step.startswith("-"):
+            before = invocations[step[1]]
+            await chat.runner().rewind_async(**chat.where, rewind_before_invocation_id=before)
+        else:
+            await chat.send(step)
+            invocations[step] = chat.events[0].invocation_id
+    events = compat.unrewound((await chat.session()).events)
+    kept, taken = [call.id for event in events for call in event.get_function_calls()], []
+    for id in invocations:
+        try:
+            await chat.answer({id: {"result": "yes"}})
+            taken.append(id)
+        except ValueError:
+            pass
+    assert kept == taken == ["a", "b", "e"]
+
+
+async def test_the_scratch_is_shared_by_one_invocations_nodes_and_is_not_stored():
+    seen = []
+
+    async def write(ctx):
+        seen.append(compat.invocation_scratch(ctx).get("scribble"))
+        compat.invocation_scratch(ctx)["scribble"] = seen
+        return "written"
+
+    async def read(ctx):
+        return compat.invocation_scratch(ctx)["scribble"] is seen
+
+    chat = Chat(around(write, around(read, name="inner")))
+    assert [await chat.send("go"), await chat.send("go"), seen] == [True, True, [None, None]]
+    assert "scribble" not in (await chat.session()).model_dump_json()
+
+
+async def test_postgresql_is_told_from_other_services(service):
+    async def look(ctx):
+        return compat.is_on_postgresql(ctx)
+
+    assert await Chat(around(look), service).send("go") is False
+    url = "postgresql+psycopg://" + fresh_database().partition("://")[2]
+    async with DatabaseSessionService(url) as postgresql:
+        assert await Chat(around(look), postgresql).send("go") is True
