@@ -44,7 +44,8 @@ def client(tmp_path):
 
     def client(old="", new=""):
         write_project(generate(graph, "adk", origin, out := tmp_path / "out"), out)
-        assert old in (text := (file := out / "bank_agent/agent.py").read_text())
+        text = (file := out / "bank_agent/agent.py").read_text()
+        assert old in text
         file.write_text(text.replace(old, new))
         return native_client(graph, "adk", Probe(), out)
 

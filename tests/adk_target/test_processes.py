@@ -193,7 +193,9 @@ def test_no_client_of_adk_api_server_can_read_a_secret(project, monkeypatch):
             if not seen:
                 client.post(session).raise_for_status()
             where = {"appName": "login_agent", "userId": "u", "sessionId": "s"}
-            sent = client.post("/run", json=where | {"newMessage": {"parts": [part]}})
+            message = where | {"newMessage": {"parts": [part]}}
+            # After an error, the server drops the connection.
+            sent = client.post("/run", json=message, headers={"Connection": "close"})
             stored = client.get(session).raise_for_status()
         seen.extend([sent.text, stored.text, (project.parent / "log").read_text()])
         return stored.json()["events"][-1]

@@ -82,7 +82,7 @@ async def test_in_an_answer_though_the_state_has_none(hint):
 
     chat = Chat(agent(staged({"ask": ask}, state=Note)), seals=True)
     await chat.send("ann")
-    assert (await chat.answer(dict.fromkeys(chat.asked, {"value": SECRET})))["length"] == 15
+    assert (await chat.answer_all({"value": SECRET}))["length"] == 15
     assert SECRET not in await shown(chat)
 
 
@@ -97,7 +97,7 @@ async def test_in_a_tools_edited_argument():
     chat = Chat(agent(staged({"call": call}, state=Note)), seals=True)
     await chat.send("ann")
     edit = YES | {"edit": {"password": SECRET}}
-    assert (await chat.answer(dict.fromkeys(chat.asked, edit)))["length"] == len(SECRET)
+    assert (await chat.answer_all(edit))["length"] == len(SECRET)
     assert SECRET not in await shown(chat)
 
 
@@ -107,10 +107,13 @@ async def test_messages_without_secrets_stay_as_they_were_sent():
 
     plain, guarded = Chat(agent(staged({"ask": ask}, state=Note)), seals=True), logins()
     await plain.send("ann")
-    await plain.answer(dict.fromkeys(plain.asked, {"value": 3}))
+    await plain.answer_all({"value": 3})
     await guarded.send({"user": "ann", "age": 3})
-    await guarded.answer(dict.fromkeys(guarded.asked, {"approve": False, "reason": "No."}))
-    assert "sealed" not in await shown(plain) + await shown(guarded)
+    await guarded.answer_all({"approve": False, "reason": "No."})
+    events = (await plain.session()).events + (await guarded.session()).events
+    sent = [event.content.model_dump_json() for event in events if event.author == "user"]
+    assert len(sent) == 4 and "sealed" not in "".join(sent)
+    assert "sealed" not in await shown(plain)
 
 
 async def test_what_is_sealed_cannot_be_sent_back_to_be_shown():
@@ -120,7 +123,7 @@ async def test_what_is_sealed_cannot_be_sent_back_to_be_shown():
 
     chat = Chat(agent(staged({"ask": ask}, state=Note)), seals=True)
     await chat.send("ann")
-    await chat.answer(dict.fromkeys(chat.asked, {"value": SECRET}))
+    await chat.answer_all({"value": SECRET})
     (copied,) = [
         r.response for e in (await chat.session()).events for r in e.get_function_responses()
     ]

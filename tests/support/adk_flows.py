@@ -106,8 +106,11 @@ class Chat:
             *(types.Part(function_response=response) for response in made), **options
         )
 
+    async def answer_all(self, reply):
+        return await self.answer(dict.fromkeys(self.asked, reply))
+
     async def approve(self):
-        return await self.answer(dict.fromkeys(self.asked, YES))
+        return await self.answer_all(YES)
 
     async def recover(self):
         return await self.turn(invocation_id=(await self.session()).events[-1].invocation_id)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from google.adk.workflow import Edge
+from google.adk import Event
+from google.adk.workflow import Edge, JoinNode
 
 from flowc.engine import FlowError, digest
 
@@ -20,6 +21,7 @@ class Edges:
     def __init__(self, edges: Iterable[Edge]) -> None:
         self._after: dict[str, dict[Any, list[Any]]] = {}
         self._arrivals = Counter[str]()
+        self._joins: set[str] = set()
         drawn = []
         for edge in edges:
             route = NEXT if edge.route is None else edge.route
@@ -27,6 +29,8 @@ class Edges:
                 edge.to_node
             )
             self._arrivals[edge.to_node.name] += 1
+            if isinstance(edge.from_node, JoinNode):
+                self._joins.add(edge.from_node.name)
             drawn.append([edge.from_node.name, str(route), edge.to_node.name])
         #: ADK resumes by replaying stored routes, so it can do so only on the same edges.
         self.digest = digest(sorted(drawn))
@@ -54,6 +58,13 @@ class Edges:
             if merges and self._arrivals[join.name] == siblings:
                 return
         raise miswired(f"{name} and its siblings do not meet in a join and a merge node")
+
+    def has_lost_a_join(self, events: Iterable[Event]) -> bool:
+        """A join's event is ADK's own, so it has no number. Without it, ADK's replay gets stuck."""
+        runs = Counter(name for name, _ in {(e.node_info.name, e.node_info.path) for e in events})
+        return any(
+            runs[join] < runs[merge.name] for join in self._joins for merge in self._next(join)
+        )
 
     def _next(self, name: str) -> list[Any]:
         return self._after.get(name, {}).get(NEXT, [])

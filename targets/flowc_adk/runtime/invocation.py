@@ -206,7 +206,7 @@ class Invocation:
             self._timer.cancel()
         records, self._records, self._timer, self.due = self._records, [], None, False
         event = Event(actions=EventActions(route=route))
-        if records:
+        if records or route is not None:  # ADK replays each route, so none may go missing
             self.writer.write(event, records, **notes)
         return event
 

@@ -18,7 +18,7 @@ from flowc_adk.runtime.edges import ANY, NEXT, miswired
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.opening import open_invocation
 from flowc_adk.runtime.program import Program
-from flowc_adk.runtime.session_runs import own_events
+from flowc_adk.runtime.session_runs import lost, own_events
 
 
 class Start(Node):
@@ -47,6 +47,8 @@ class Start(Node):
         invocation = handed_over or await open_invocation(program, outer, node_input)
         if invocation.resumed:
             events = own_events(outer, compat.unrewound(outer.session.events))
+            if program.edges.has_lost_a_join(events):
+                raise lost("the event of a join")
             routed = (event for event in events if event.actions.route is not None)
             invocation.finished = {event.node_info.path: event.actions.route for event in routed}
         invocation.enter(outer)

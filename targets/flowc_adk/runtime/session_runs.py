@@ -62,7 +62,7 @@ class SessionRuns:
         if workflow.user_content is None and any(
             map(envelope_of, own_events(workflow, await self._all_events()))
         ):
-            raise _gap("this run")
+            raise lost("the log of this run")
         # The thread's marker has gone on to a later run, so it cannot vouch for this one.
         has_begun = False
         for event in self.events if self._graph.remember else ():
@@ -84,7 +84,7 @@ class SessionRuns:
         """
         runs = self._runs(self.events)
         if (marked := self._session.state.get(self.marker.key)) and marked[0] not in runs:
-            raise _gap("the thread's last run")
+            raise lost("the log of the thread's last run")
         for key, events in reversed(runs.items()):
             history = History(events, self._sizes.get(key, 0))
             past = (log := history.log(sealer)).progress
@@ -93,7 +93,7 @@ class SessionRuns:
             if past.status == "done" or history.heading.get("carries"):
                 return log
         if len(self._runs(compat.unrewound(await self._all_events()))) > len(runs):
-            raise _gap("the thread's earlier runs")
+            raise lost("the log of the thread's earlier runs")
         return RunLog()
 
     def is_asked_by_another(self, ids: Iterable[str]) -> bool:
@@ -117,8 +117,8 @@ class SessionRuns:
         return ((is_trimmed and await stored_session(invocation)) or self._session).events
 
 
-def _gap(what: str) -> LogGap:
+def lost(what: str) -> LogGap:
     return LogGap(
-        f"The session lacks the log of {what}, so the state is unknown. {CAUSES} "
+        f"The session lacks {what}, so the state is unknown. {CAUSES} "
         "Restore what is missing, or start a new session. Nothing was run."
     )
