@@ -33,7 +33,7 @@ from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import END, Action, FlowGraph, Node
 from flowc.ir.shape import Shape, differences, shape_of
 from flowc.kernel.frame import all_of
-from flowc.kernel.late import LINGER, Ending, LateResults
+from flowc.kernel.late_results import LINGER, Ending, LateResults
 from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.position import ready_among
 from flowc.kernel.progress import Progress, Scopes

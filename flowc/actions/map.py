@@ -16,7 +16,8 @@ from flowc.errors import ApprovalDenied, FlowError, ReplayError, a_type
 from flowc.ir.graph import Action, FlowGraph, Mistake, Several
 from flowc.ir.mistakes import field_mistake, signature_mistake
 from flowc.kernel.context import Context
-from flowc.kernel.frame import KINDS, all_of
+from flowc.kernel.frame import all_of
+from flowc.kernel.frame_state import KINDS
 from flowc.kernel.outcome import first_halt
 from flowc.kernel.session import Pacer
 from flowc.kernel.tasks import is_cancellation

@@ -22,6 +22,7 @@ from flowc.errors import Unstorable
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.context import Context
 from flowc.kernel.frame import Frame
+from flowc.kernel.frame_state import FrameState
 from flowc.kernel.journal import FORCED
 from flowc.kernel.outcome import Outcome
 from flowc.kernel.position import Position
@@ -95,7 +96,7 @@ class RemoteDispatcher(ABC):
     def __init__(self, run: Run, pace: Pace) -> None:
         self.run, self._session, self._pace = run, run.session, pace
         self._window = asyncio.Semaphore(_WINDOW)
-        self._shared_states = LRUCache[tuple[Frame, int], asyncio.Future[Json]](256)
+        self._shared_states = LRUCache[tuple[FrameState, int], asyncio.Future[Json]](256)
 
     @abstractmethod
     async def send(self, job: Json, id: str, path: str) -> Json:
@@ -143,7 +144,7 @@ class RemoteDispatcher(ABC):
             return await frame.visit(name)  # which recalls it, if it has run elsewhere
 
     async def _elsewhere(
-        self, kind: Any, frame: Frame, id: str, path: str, describe: Callable[[], Json]
+        self, kind: Any, frame: FrameState, id: str, path: str, describe: Callable[[], Json]
     ) -> Json | None:
         """How the work ended in another process, or None if it is to be done here."""
         flows = _flows(self.run.graph)
@@ -165,7 +166,7 @@ class RemoteDispatcher(ABC):
         self._pace.add(kind, ending["seconds"])
         return ending
 
-    async def _sub_frame(self, frame: Frame, flow: int) -> Json:
+    async def _sub_frame(self, frame: FrameState, flow: int) -> Json:
         position, key = frame.position, (frame, frame.position.steps)
         if key not in self._shared_states:
             values = {"values": self._session.codec.encode(frame.state.values)}

@@ -8,13 +8,14 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from flowc.errors import Unstorable, explain
 from flowc.events import EventType
 from flowc.kernel.calls import Call, Kind
+from flowc.kernel.frame_state import FrameState
 from flowc.kernel.scope import Scope
 from flowc.kernel.session import Slot
 from flowc.kernel.site import RunSite
@@ -26,9 +27,6 @@ from flowc.state.shown import shown
 from flowc.tools.functions import as_async
 from flowc.tools.site import ToolCall
 from flowc.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from flowc.kernel.frame import Frame
 
 T = TypeVar("T")
 _UNSAFE = re.compile(r"[^\w.-]", re.ASCII)
@@ -48,7 +46,7 @@ class Context:
 
     def __init__(
         self,
-        frame: Frame,
+        frame: FrameState,
         id: str,
         node: str,
         path: str,

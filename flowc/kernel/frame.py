@@ -11,43 +11,32 @@ from typing import Any, TypeVar
 
 from flowc.errors import (
     ApprovalDenied,
-    ErrorKind,
     FlowError,
     InvalidUpdate,
-    MergeConflict,
-    ReplayError,
-    TimedOut,
 )
 from flowc.events import EventType
-from flowc.ir.graph import FlowGraph, Node, Several
-from flowc.kernel.advice import advice
+from flowc.ir.graph import Node, Several
 from flowc.kernel.context import Context
+from flowc.kernel.frame_state import FrameState
 from flowc.kernel.gates import pass_gates
 from flowc.kernel.journal import is_inside
 from flowc.kernel.late import collect_threads
 from flowc.kernel.outcome import Outcome, first_halt
-from flowc.kernel.position import Position, ready_among
-from flowc.kernel.raised import masked_error
+from flowc.kernel.position import ready_among
 from flowc.kernel.refit import still_fits
-from flowc.kernel.session import Pacer, Session, Slot
+from flowc.kernel.session import Pacer, Slot
 from flowc.kernel.tasks import TaskWatch, is_cancellation
 from flowc.requests import Paused
 from flowc.state.codec import thaw
 from flowc.state.merge import Reset
 from flowc.state.schema import Update
 from flowc.state.shown import hides_fields, shown_changes, shown_fields
-from flowc.state.state import Changes, State
+from flowc.state.state import Changes
 from flowc.tools.functions import resolved
 from flowc.tools.retry import with_retries
 from flowc.tools.tool import in_node
 
 T = TypeVar("T")
-KINDS: dict[type, ErrorKind] = {
-    TimedOut: "timeout",
-    InvalidUpdate: "invalid_update",
-    MergeConflict: "merge_conflict",
-    ReplayError: "replay",
-}
 
 
 async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
@@ -59,26 +48,8 @@ async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
     return results  # type: ignore[return-value]
 
 
-class Frame:
-    """The run's own flow, or a sub-flow, whose ids start with `prefix` and paths with `path`.
-
-    A sub-flow stores no steps. Its visits are in the journal, and a resume replays them.
-    """
-
-    def __init__(
-        self,
-        session: Session,
-        graph: FlowGraph,
-        state: State,
-        position: Position | None = None,
-        prefix: str = "",
-        path: str = "",
-        retrying: bool = False,
-    ) -> None:
-        self.session, self.graph, self.state = session, graph, state
-        self.position = position or Position({graph.start})
-        self.prefix, self.path, self.retrying = prefix, path, retrying
-        self._collect_secrets(state.values)
+class Frame(FrameState):
+    """Takes the supersteps of a flow in progress."""
 
     async def drive(self) -> None:
         """Takes supersteps until none is left. Raises a `Halt`."""
@@ -231,38 +202,6 @@ class Frame:
                     journal.put(id, entry)
         return changes
 
-    def edit(self, update: Update) -> None:
-        """Merges an update between supersteps."""
-        changes = self.state.merge([("edit", update)])
-        self._collect_secrets(update)
-        if self.session.sinks and not self.prefix:
-            self.session.record({"type": "edit", "changes": self.state.delta(changes)})
-
-    def visit_id(self, name: str, ahead: int = 1) -> str:
-        return f"{self.prefix}{self.graph.name}:{name}:{self.position.visits.get(name, 0) + ahead}"
-
-    def failure(self, name: str, error: BaseException, kind: ErrorKind | None = None) -> FlowError:
-        """Any error as the failure of a node. One from a sub-flow keeps its kind and its path."""
-        secrets = self.session.secrets
-        known, error = KINDS.get(type(error)), masked_error(error, secrets)
-        if isinstance(error, FlowError) and error.result is None:
-            own = error.node == name and error.path == name
-            failure = FlowError(
-                error.kind,
-                name,
-                secrets.redact(error.message),
-                self.path + name if own else error.path,
-            )
-            failure.__cause__ = error.__cause__
-            return failure
-        message = secrets.redact(str(error)) if known else secrets.describe(error)
-        message += advice(error, self.graph.schema)
-        if notes := getattr(error, "__notes__", None):
-            message += f" ({secrets.redact('; '.join(notes))})"
-        failure = FlowError(kind or known or "node", name, message, self.path + name)
-        failure.__cause__ = error
-        return failure
-
     async def _attempt(
         self, node: Node, attempt: int, slot: Slot | None
     ) -> list[tuple[str, Update]]:
@@ -290,10 +229,6 @@ class Frame:
     async def _collect_threads(self, name: str, linger: float) -> None:
         if self.session.threads and not self.prefix:
             await collect_threads(self.session, self.visit_id(name), linger)
-
-    def _collect_secrets(self, values: Any) -> None:
-        if self.state.schema.codec.classes.include_secrets:
-            self.session.secrets.collect(values)
 
     async def _route(self, outcome: Outcome, alone: bool) -> None:
         node = outcome.node

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowc.errors import ApprovalDenied, InvalidUpdate
+from flowc.kernel.frame_state import FrameState
 from flowc.requests import Approve, Deny, Paused, Request
 from flowc.state.merge import Reset
 from flowc.state.schema import Update
 from flowc.state.state import State
 from flowc.tools.functions import resolved
-
-if TYPE_CHECKING:
-    from flowc.kernel.frame import Frame
 
 
 def denial(request: Request, reply: Deny) -> ApprovalDenied:
@@ -39,7 +37,7 @@ def as_update(edit: Mapping[str, Any], state: State) -> Update:
     return state.schema.check(resets, state.values)
 
 
-async def pass_gates(frame: Frame, gated: Sequence[str]) -> None:
+async def pass_gates(frame: FrameState, gated: Sequence[str]) -> None:
     """Returns when all are approved. Raises `Paused`, `ApprovalDenied` or `FlowError`."""
     session = frame.session
     ids = {name: f"{frame.visit_id(name)}:gate" for name in gated}
@@ -58,7 +56,7 @@ async def pass_gates(frame: Frame, gated: Sequence[str]) -> None:
         raise Paused(waiting)
 
 
-async def _request(frame: Frame, name: str, id: str) -> Request:
+async def _request(frame: FrameState, name: str, id: str) -> Request:
     session, graph, pause = frame.session, frame.graph, frame.graph.nodes[name].pause
     if "request" not in session.journal.get(id):
         payload = await resolved(pause(frame.state.view)) if callable(pause) else None
@@ -71,7 +69,7 @@ async def _request(frame: Frame, name: str, id: str) -> Request:
     return session.request(id)
 
 
-def _apply_edits(frame: Frame, ids: Mapping[str, str]) -> None:
+def _apply_edits(frame: FrameState, ids: Mapping[str, str]) -> None:
     session, state, first = frame.session, frame.state, next(iter(ids.values()))
     replies = {name: session.reply(id) for name, id in ids.items()}
     edits = {

@@ -11,47 +11,22 @@ import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from flowc.errors import UnusableResult
 from flowc.forks import in_forked_child
 from flowc.kernel.journal import Entry, is_inside
-from flowc.state.codec import Json
+from flowc.kernel.late_results import Ending, LateResults
+from flowc.kernel.session import Session
 from flowc.tools.functions import thread_ended
 from flowc.tools.ledger import LedgerEntry
 
-if TYPE_CHECKING:
-    from flowc.kernel.session import Session
-
-#: How a thread ended: with what the tool `returned` and its line of the `ledger`, or with nothing.
-Ending = dict[str, Json]
-#: How long a stopped node waits for its threads, where nothing could store their results later.
-LINGER = 5.0
 _POLL, _MOST_KEPT = 0.05, 10_000
 _threads: dict[str, Future[Ending]] = {}
 #: The threads that run on and whose endings a store awaits: each one's call, and what keeps it.
 _awaited: dict[Future[Ending], tuple[str, Callable[[Ending], None]]] = {}
 in_forked_child(_threads.clear)
 in_forked_child(_awaited.clear)
-
-
-class LateResults:
-    """Keeps late results in this process. A subclass also keeps them where others can read them."""
-
-    #: Starts the names that it gives to threads, so that it can tell which it knows of.
-    kind = "process"
-
-    def __init__(self, *, after_halt: float = 0.0, after_cancel: float = 0.0) -> None:
-        #: How long a node waits for its threads once it has paused or failed, or is cancelled.
-        self.after_halt, self.after_cancel = after_halt, after_cancel
-
-    def expect(self, name: str) -> Callable[[Ending], None]:
-        """Notes that a thread runs. The thread calls the returned function as it ends."""
-        return lambda ending: None
-
-    async def look_up(self, name: str) -> Ending | Literal["running", "unknown"]:
-        """What has become of a thread in another process."""
-        return "unknown"
 
 
 def leave_thread(

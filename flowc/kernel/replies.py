@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from flowc.errors import InvalidUpdate, ResumeError, Unstorable, did_you_mean, explain
+from flowc.kernel.frame import Frame, all_of
 from flowc.kernel.gates import as_update, combined
+from flowc.kernel.journal import FORCED
+from flowc.kernel.outcome import HALTS
 from flowc.kernel.session import Session
 from flowc.requests import Answer, Approve, Deny, Reply, reply_to_dict
 from flowc.state.codec import Json
@@ -16,9 +20,7 @@ from flowc.state.hints import load_hint
 from flowc.state.json_data import validated
 from flowc.state.merge import Reset
 from flowc.state.schema import Schema
-
-if TYPE_CHECKING:
-    from flowc.kernel.frame import Frame
+from flowc.tools.ledger import Ledger
 
 
 def check_replies(frame: Frame, open_ids: list[str], replies: Mapping[str, Reply]) -> None:
@@ -107,3 +109,23 @@ def _check_gate_edits(frame: Frame, replies: Mapping[str, Reply]) -> None:
             if k not in schema.fields or not schema.fields[k].constrained
         }
         schema.check(typed, {})
+
+
+def needs_its_node(session: Session, id: str, reply: Reply) -> bool:
+    """Whether `check_replies` could check only a part of the reply."""
+    has_values = isinstance(reply, Answer) or (isinstance(reply, Approve) and reply.edit)
+    return bool(has_values) and not session.journal.get(id)["request"].get("whole")
+
+
+async def rehearse(copy: Frame, replies: Mapping[str, Reply], *, is_forced: bool) -> None:
+    """Replays a copy of the run as far as its `Rehearsal` goes. Raises `ResumeError`."""
+    session = copy.session
+    session.ledger = Ledger()
+    session.journal.put(FORCED, {"loose": True} if is_forced else None)
+    for id, reply in replies.items():
+        session.note_reply(id, reply)
+    with suppress(*HALTS):
+        await copy.open(ready := copy.ready())
+        await all_of(map(copy.visit, ready))
+    for id, why in session.rejected.items():
+        raise ResumeError(f"Invalid answer to {id!r}: {why}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from flowc.errors import ApprovalDenied, FlowError, ResumeError, Unstorable
@@ -17,14 +17,15 @@ from flowc.kernel.outcome import HALTS
 from flowc.kernel.position import Position
 from flowc.kernel.progress import Progress, Scopes
 from flowc.kernel.records import BeginRecord, Record, status_record
-from flowc.kernel.rehearsal import rehearse
-from flowc.kernel.replies import check_replies
+from flowc.kernel.rehearsal import Rehearsal
+from flowc.kernel.replies import check_replies, needs_its_node, rehearse
 from flowc.kernel.result import Failure, FlowResult, Status
 from flowc.kernel.session import Options, Session
 from flowc.requests import Deny, Paused, Reply, Request
 from flowc.state.json_data import JsonData
 from flowc.state.schema import Values
 from flowc.state.state import State
+from flowc.tools.executor import Executor
 
 _LAST_EVENTS: dict[Status, EventType] = {
     "done": "run.finished",
@@ -146,8 +147,14 @@ class Run:
         check_replies(self.frame, self._open_ids(), self._unless_standing(replies))
 
     async def rehearse(self, replies: Mapping[str, Reply]) -> None:
-        """After `check`: raises `ResumeError` if a node would refuse one of the replies."""
-        await rehearse(self, replies)
+        """After `check`: raises `ResumeError` if a node would refuse a reply. Nothing changes."""
+        session = self.session
+        ids = [id for id, reply in replies.items() if needs_its_node(session, id, reply)]
+        if ids and len(replies) > 1:  # a node that refuses the only reply leaves the run as it was
+            executor = Executor(session.executor.tools.values(), clock=session.clock)
+            copy = self.fork(replace(session.options, executor=executor, listeners=()))
+            copy.session.rehearsal = Rehearsal(ids, session.executor.intercept is None)
+            await rehearse(copy.frame, replies, is_forced=self.is_forced)
 
     def start(self, replies: Mapping[str, Reply] | None = None) -> None:
         """Begins or resumes, with replies that passed `check`. A denied gate raises its `Halt`."""

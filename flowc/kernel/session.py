@@ -6,14 +6,15 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowc.errors import Unstorable, UnusableResult, UsageError
 from flowc.events import Event, EventType, Listener, publish
 from flowc.kernel.journal import FORCED, Entry, Journal
-from flowc.kernel.late import LateResults
+from flowc.kernel.late_results import LateResults
 from flowc.kernel.progress import Progress, Scopes
 from flowc.kernel.records import Record, Sink
+from flowc.kernel.rehearsal import Rehearsal
 from flowc.kernel.spread import Spread
 from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
 from flowc.state.codec import Codec, Json
@@ -22,9 +23,6 @@ from flowc.state.secrets import DepsSecrets, Secrets
 from flowc.tools.executor import Executor
 from flowc.tools.ledger import Ledger, LedgerEntry
 from flowc.tools.site import ask_port
-
-if TYPE_CHECKING:
-    from flowc.kernel.rehearsal import Rehearsal
 
 DEFAULT_MAX_STEPS = 10_000
 _YIELD_EVERY = 64

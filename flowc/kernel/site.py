@@ -6,12 +6,14 @@ import asyncio
 import inspect
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from flowc.errors import InvalidArguments, Unstorable
 from flowc.events import EventType
 from flowc.kernel.calls import Call
-from flowc.kernel.late import Ending, join_thread, leave_thread
+from flowc.kernel.late import join_thread, leave_thread
+from flowc.kernel.late_results import Ending
+from flowc.kernel.scope import Scope
 from flowc.kernel.second_tries import inner_id
 from flowc.kernel.tasks import is_cancellation
 from flowc.requests import Approve, Paused, Request
@@ -20,13 +22,20 @@ from flowc.state.hints import Hints
 from flowc.tools.ledger import LedgerEntry, Usage
 from flowc.tools.site import NOTHING, Site, ToolCall
 
-if TYPE_CHECKING:
-    from flowc.kernel.context import Context
+
+class Caller(Protocol):
+    """The `Context` that makes a call."""
+
+    node: str
+    path: str
+    scope: Scope
+
+    def for_call(self, id: str, attempt: int, *, retrying: bool) -> Caller: ...
 
 
 class RunSite(Site):
-    def __init__(self, ctx: Context, call: Call) -> None:
-        self._ctx, self._scope, self._session = ctx, ctx.scope, (session := ctx.frame.session)
+    def __init__(self, ctx: Caller, call: Call) -> None:
+        self._ctx, self._scope, self._session = ctx, ctx.scope, (session := ctx.scope.session)
         super().__init__(session.ledger, session.listeners, session.clock, session.secrets)
         #: The call itself, and the one whose entry holds a result until the node is given it.
         self._call, self._holder = call, call.holder or call
@@ -113,11 +122,9 @@ class RunSite(Site):
 
     # Running the tool
 
-    def context_for(self, call: ToolCall) -> Context:
+    def context_for(self, call: ToolCall) -> Caller:
         scope, takes_over = self._scope, False
-        if (
-            self._call.kind == "tool"
-        ):  # its own calls hang on its entry, so that must be found again
+        if self._call.kind == "tool":  # its own calls hang on its entry, which must be found again
             earlier = inner_id(scope, self._holder)
             takes_over = (
                 earlier != inner_id(scope, self._call) and earlier in self._session.journal.scopes

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from flowc.kernel.context import Context
-    from flowc.kernel.frame import Frame
-    from flowc.kernel.outcome import Outcome
+from flowc.kernel.outcome import Outcome
 
 
 class Spread(Protocol):
@@ -19,9 +16,9 @@ class Spread(Protocol):
     """
 
     async def branch(
-        self, ctx: Context, work: Callable[..., Awaitable[Any]], args: Sequence[Any]
+        self, ctx: Any, work: Callable[..., Awaitable[Any]], args: Sequence[Any]
     ) -> Any:
         """What `ctx.scope.run(work(ctx, *args))` returns or raises."""
 
-    async def visit(self, frame: Frame, name: str) -> Outcome:
+    async def visit(self, frame: Any, name: str) -> Outcome:
         """What `frame.visit(name)` returns, for a node with siblings."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Literal, TypeVar
 
 from flowc.errors import StoreError
-from flowc.kernel.late import Ending, LateResults
+from flowc.kernel.late_results import Ending, LateResults
 from flowc.stores.base import Store
 
 T = TypeVar("T")
