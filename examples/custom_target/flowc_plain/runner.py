@@ -1,8 +1,6 @@
 """Runs the generated module, and keeps each run as the list of its records."""
 
-from flowc import Runner
-from flowc.kernel.outcome import HALTS
-from flowc.kernel.progress import Progress
+from flowc.engine import Progress, Runner
 
 
 class PlainRunner(Runner):
@@ -20,13 +18,7 @@ class PlainRunner(Runner):
             run.session.sinks.append(self.in_memory.setdefault(run.id, []).append)
         for record in refitting:
             run.session.record(record)
-        try:
-            run.start(replies)
-            await self.module.drive(run.frame)
-        except HALTS as halt:
-            run.end(halt)
-        else:
-            run.end()
+        await self.module.drive(run, replies)
 
     async def _load(self, run_id):
         records = self.in_memory.get(run_id) or await self.store.io(self.store.records, run_id)
