@@ -31,15 +31,14 @@ from flowc.hosting.remote import Pace, RemoteDispatcher, carry_out, dump_halt, l
 from flowc.hosting.supersteps import Supersteps
 from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import END, Action, FlowGraph, Node
-from flowc.ir.shape import Shape, differences, shape_of
+from flowc.ir.shape import differences, shape_of
 from flowc.kernel.frame import all_of
 from flowc.kernel.late_results import LINGER, Ending, LateResults
-from flowc.kernel.outcome import HALTS, Halt, Outcome
+from flowc.kernel.outcome import HALTS, Halt
 from flowc.kernel.position import ready_among
 from flowc.kernel.progress import Progress, Scopes
 from flowc.kernel.records import Record
-from flowc.kernel.refit import changed_flow, refit, remembered_values
-from flowc.kernel.rerun import rerun_records
+from flowc.kernel.refit import changed_flow
 from flowc.kernel.result import FlowResult
 from flowc.kernel.run import Run
 from flowc.kernel.session import DEFAULT_MAX_STEPS, Options, Session
@@ -103,7 +102,6 @@ __all__ = [
     "Node",
     "Opened",
     "Options",
-    "Outcome",
     "Pace",
     "Paused",
     "Place",
@@ -126,7 +124,6 @@ __all__ = [
     "Secrets",
     "Seen",
     "Session",
-    "Shape",
     "SqlStore",
     "StaleCode",
     "Store",
@@ -164,11 +161,8 @@ __all__ = [
     "publish",
     "read_number",
     "ready_among",
-    "refit",
-    "remembered_values",
     "reply_from_dict",
     "request_tag",
-    "rerun_records",
     "shape_of",
     "shape_record",
     "shown_state",

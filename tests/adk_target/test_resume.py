@@ -13,6 +13,7 @@ from flowc import END, Flow, FlowError, ResumeError, compile_flow
 from flowc.engine import LogGap, users_sealer
 from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.history import History
+from flowc_adk.runtime.messages import responding
 
 A, B = "flow:a:1:gate", "flow:b:1:gate"
 
@@ -308,3 +309,24 @@ async def test_a_client_that_leaves_as_a_tool_returns_loses_no_result(ran, servi
     turn.cancel()
     await asyncio.wait([turn])
     assert ((await chat.recover())["notes"], ran) == (["paid"], {"pay": 1})
+
+
+@pytest.mark.parametrize("make", [looping, lambda ran: stepped(ran, gated=["a"])])
+async def test_a_client_may_leave_after_any_event(ran, service, make):
+    whole = Chat(agent(make(ran)), service)
+    await whole.send({})
+    (gate,) = (id for id in whole.asked if id.endswith("gate"))
+    first_turn = len(whole.events)
+    await whole.answer({gate: YES})
+    both_turns, undisturbed, runs = first_turn + len(whole.events), await finish(whole), Bodies(ran)
+    for count in range(both_turns):
+        ran.clear()
+        chat, parts = Chat(whole.workflow, service, session=str(count)), [text({})]
+        if count >= first_turn:
+            await chat.send({})
+            parts = responding({gate: YES})
+        async with aclosing(chat.stream(*parts)) as events:
+            for _ in range(count + 1 if count < first_turn else count - first_turn + 1):
+                await anext(events, None)
+        assert fields_in((await finish(chat)).state) == fields_in(undisturbed.state)
+        assert ran == runs
