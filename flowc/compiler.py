@@ -75,6 +75,10 @@ def load_compiled(
     return found.runner(_compiled_module(flow.validate(), found, out), **options)
 
 
+def has_native_client(target: str) -> bool:
+    return target != LOCAL and type(find_target(target)).native is not Target.native
+
+
 def native_client(
     flow: FlowOf[S], target: str, probe: Probe, source: Path | Wiring, store: StoreLocation = None
 ) -> NativeClient[S] | None:
@@ -83,8 +87,9 @@ def native_client(
     `source` is the folder that `flowc compile` wrote, or else the wiring for code that is
     generated now, which stands for what the flow's module has.
     """
-    if target == LOCAL or type(found := find_target(target)).native is Target.native:
+    if not has_native_client(target):
         return None
+    found = find_target(target)
     with probe.attached():
         if isinstance(source, Wiring):
             module = _generated_module(flow.validate(), found, source)

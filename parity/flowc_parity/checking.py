@@ -11,6 +11,7 @@ from flowc.errors import UsageError
 from flowc.state.secrets import Secrets
 from flowc.targets import LOCAL
 from flowc.tools.loop import block_on
+from flowc_parity.clients import Way, fallback_note
 from flowc_parity.compare.comparison import describe, first_difference
 from flowc_parity.compare.expectations import unmet
 from flowc_parity.compare.findings import Finding
@@ -36,6 +37,8 @@ class TargetResult:
     findings: list[Finding]
     #: True if it did not run, as the local run left nothing sound to replay.
     skipped: bool = False
+    #: Why a runner stood in for the engine's own client, if one had to.
+    fallback: str | None = None
 
     def __post_init__(self) -> None:
         self.findings = [finding.masked(self.trace.secrets) for finding in self.findings]
@@ -43,6 +46,10 @@ class TargetResult:
     @property
     def target(self) -> str:
         return self.trace.target
+
+    @property
+    def note(self) -> str | None:
+        return self.fallback and fallback_note(self.target, self.fallback)
 
     @property
     def outcome(self) -> str:
@@ -68,8 +75,12 @@ class Verdict:
 class Check:
     """One scenario's first run, on the local target, to which any target can then be held."""
 
-    def __init__(self, scenario: Scenario, stress: Stress | None = None) -> None:
-        self.scenario, self.stress = scenario, stress or Stress()
+    def __init__(
+        self, scenario: Scenario, stress: Stress | None = None, *, runner: bool = False
+    ) -> None:
+        self.scenario, self.stress, self._wants_runner = scenario, stress or Stress(), runner
+        #: By target: what its engine's own client could not do.
+        self._fallbacks: dict[str, str] = {}
         self._reference: TargetResult | None = None
         self._made = Recording(flow=scenario.flow.name)
         self._unsteady: Finding | None = None
@@ -96,7 +107,8 @@ class Check:
             return reference if target == LOCAL else skipped
         trace = await self._replay(target, self.stress)
         found = await self._difference(reference.trace, trace)
-        return TargetResult(trace, [*filter(None, [found]), *reference.findings])
+        findings = [*filter(None, [found]), *reference.findings]
+        return TargetResult(trace, findings, fallback=self._fallbacks.get(target))
 
     async def save(self) -> bool:
         """Writes the first run's recording, unless it would be empty or cannot be replayed."""
@@ -125,7 +137,7 @@ class Check:
         scenario, trace = self.scenario, self._trace(LOCAL)
         stubs = Stubs(scenario.stubs, is_json=scenario.is_json)
         interceptor = CallInterceptor(trace, played, stubs, scenario.live, recording=record)
-        await ScenarioDriver(scenario, interceptor, Stress()).play()
+        await ScenarioDriver(scenario, interceptor, Stress(), runner=True).play()
         return interceptor
 
     def _judge(self, interceptor: CallInterceptor) -> list[Finding]:
@@ -138,11 +150,15 @@ class Check:
         return wrong or [Finding("unused", message) for message in unused]
 
     async def _replay(self, target: str, stress: Stress) -> Trace:
-        interceptor = CallInterceptor(self._trace(target), self._made)
-        await ScenarioDriver(self.scenario, interceptor, stress).play(
-            (await self.reference()).trace
-        )
-        return interceptor.trace
+        async def play(runner: bool) -> Trace:
+            interceptor = CallInterceptor(self._trace(target), self._made)
+            driver = ScenarioDriver(self.scenario, interceptor, stress, runner=runner)
+            await driver.play((await self.reference()).trace)
+            return interceptor.trace
+
+        way = Way(self._wants_runner or target in self._fallbacks, self._fallbacks.__setitem__)
+        trace, _ = await way.take(target, play)  # a replay makes no real call, so it can repeat
+        return trace
 
     async def _difference(self, reference: Trace, trace: Trace) -> Finding | None:
         if trace.crash and not trace.facts:
@@ -199,11 +215,15 @@ async def check(
     shuffle: int | None = None,
     restart: bool = False,
     record: bool = False,
+    runner: bool = False,
     on_target: Callable[[str], object] | None = None,
 ) -> Verdict:
-    """Runs a scenario on each target, by default on local and every installed standalone one."""
+    """Runs a scenario on each target, by default on local and every installed standalone one.
+
+    Generated code is driven through its engine's own client or, with `runner`, through flowc's.
+    """
     selection = targets if isinstance(targets, Selection) else select_targets(targets)
-    checking = Check(scenario, Stress(shuffle, restart))
+    checking = Check(scenario, Stress(shuffle, restart), runner=runner)
     verdict = Verdict(scenario, [])
     for target in selection.names:
         if on_target:
@@ -219,13 +239,18 @@ async def check(
 
 
 def assert_parity(
-    scenario: Scenario, *targets: str, shuffle: int | None = None, restart: bool = False
+    scenario: Scenario,
+    *targets: str,
+    shuffle: int | None = None,
+    restart: bool = False,
+    runner: bool = False,
 ) -> None:
     """`check` for a test. Given `local` alone, it checks only what the scenario expects."""
     __tracebackhide__ = True
     if targets == (LOCAL,):
         findings = block_on(Check(scenario, Stress(shuffle, restart)).on(LOCAL)).findings
     else:
-        findings = block_on(check(scenario, targets, shuffle=shuffle, restart=restart)).findings
+        checking = check(scenario, targets, shuffle=shuffle, restart=restart, runner=runner)
+        findings = block_on(checking).findings
     if findings:
         raise AssertionError("\n\n".join([scenario.title, *map(str, findings)]))

@@ -28,6 +28,7 @@ class Settings(Strict):
     shuffle: bool = False
     seed: int | None = None
     restart: bool = False
+    runner: bool = False
     junit: Path | None = None
     json_report: Path | None = None
     html: Path | None = None

@@ -6,7 +6,9 @@ from flowc_parity.canonical.processes import PRELOAD
 PRELOAD += [
     "flowc.ir.validation",
     "flowc.stores.postgres",
+    "flowc_adk.client.native",
     "flowc_adk.client.runner",
+    "flowc_langgraph.client.native",
     "flowc_langgraph.client.runner",
     "flowc_langgraph.steps",
     "flowc_parity.canonical",

@@ -9,6 +9,7 @@ import sys
 from collections import defaultdict
 
 import pytest
+from support.case_results import check_as_stated
 
 from flowc_parity.canonical import CASES, check_case
 from flowc_parity.canonical.exact import exact
@@ -24,23 +25,35 @@ def cases(wanted=lambda case: True):
 
 @cases()
 async def test_case(case, target):
-    assert await check_case(case, target) == []
+    await check_as_stated(case, target)
+
+
+@pytest.mark.parametrize("engine", ["langgraph", "adk"])
+@cases()
+async def test_case_under_a_runner(case, engine):
+    assert await check_case(case, engine, runner=True) == []
 
 
 @cases(lambda case: case.resumes if FULL else case in PAUSING)
 async def test_new_process_for_each_turn_on_sqlite(case, target):
-    assert await check_case(case, target, new_processes=True) == []
+    assert await check_case(case, target, runner=True, new_processes=True) == []
 
 
 @cases(lambda case: case.resumes if FULL else case in PAUSING[::4])
 async def test_new_process_for_each_turn_on_postgres(case, target, database):
-    assert await check_case(case, target, new_processes=True, store=database) == []
+    assert await check_case(case, target, runner=True, new_processes=True, store=database) == []
+
+
+@pytest.mark.parametrize("engine", ["langgraph", "adk"])
+@cases(lambda case: case.resumes if FULL else case in PAUSING[2::8])
+async def test_new_process_for_each_turn_natively(case, engine, store):
+    await check_as_stated(case, engine, new_processes=True, store=store)
 
 
 async def events_by_subject(case, target):
     """Siblings' events interleave freely, but each visit's, call's and flow's have one order."""
     events, found = [], defaultdict(list)
-    assert await check_case(case, target, listeners=[events.append]) == []
+    assert await check_case(case, target, runner=True, listeners=[events.append]) == []
     for event in events:
         result = event.result and (facts_of(event.result), event.result.pending)
         shown = (event.type, event.node, event.tool, event.data, event.error, result)

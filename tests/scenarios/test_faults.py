@@ -66,10 +66,11 @@ async def test_a_fault_in_generated_code(project, fault, target):
     assert (finding.kind, place(finding)) == ("engines", expected), finding
 
 
-async def test_a_fault_in_the_engines_own_wiring_that_makes_it_hang(project, monkeypatch):
+async def test_a_fault_that_makes_the_run_hang(project, monkeypatch):
     monkeypatch.setattr("flowc_parity.replay.driver.PATIENCE", 1)
-    finding = await check_edited(project, "langgraph", 'steps.node("tax")', 'steps.node("stock")')
-    assert (finding.kind, finding.step, finding.node) == ("engines", 2, "stock"), finding
+    hangs = 'Node("tax", lambda order: __import__("asyncio").Event().wait(),'
+    finding = await check_edited(project, "langgraph", 'Node("tax", tax,', hangs)
+    assert (finding.kind, finding.step, finding.node) == ("engines", 2, "tax"), finding
     assert "Nothing happened for" in finding.advice
 
 

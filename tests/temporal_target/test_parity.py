@@ -1,9 +1,10 @@
-"""The shared checks, on a real server. `FLOWC_TEMPORAL_FULL=1` runs all of them, not a sample."""
+"""The shared checks, on a real server. `FLOWC_TEMPORAL_FULL=1` runs all under runners too."""
 
 import os
 from pathlib import Path
 
 import pytest
+from support.case_results import check_as_stated
 from support.shapes import SHAPES
 
 from flowc import Approve
@@ -17,9 +18,14 @@ FULL = os.environ.get("FLOWC_TEMPORAL_FULL") == "1"
 SCENARIOS = sorted((ROOT / "examples/scenarios").glob("*.scenarios.yaml"))
 
 
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+async def test_canonical_case_natively(case):
+    await check_as_stated(case, "temporal")
+
+
 @pytest.mark.parametrize("case", CASES[:: 1 if FULL else 6], ids=lambda case: case.name)
 async def test_canonical_case(case):
-    assert await check_case(case, "temporal") == []
+    assert await check_case(case, "temporal", runner=True) == []
 
 
 # A case that kills its process would take the worker beside it along.
@@ -29,20 +35,26 @@ UNKILLED = [case for case in CASES if not any(turn.kills for turn in case.turns)
 @pytest.mark.parametrize("either_worker", ["outside"], indirect=True)
 @pytest.mark.parametrize("case", UNKILLED if FULL else UNKILLED[3::6], ids=lambda case: case.name)
 async def test_canonical_case_on_an_outside_worker(either_worker, case):
-    assert await check_case(case, "temporal") == []
+    assert await check_case(case, "temporal", runner=True) == []
 
 
 @pytest.mark.timeout(3600)
 def test_random_flows(either_worker):
+    assert check_random(200 if FULL else 4, seed=7, targets=["temporal"], runner=True) is None
+
+
+@pytest.mark.timeout(3600)
+def test_random_flows_natively():
     assert check_random(200 if FULL else 4, seed=7, targets=["temporal"]) is None
 
 
+@pytest.mark.parametrize("runner", [False, True])
 @pytest.mark.parametrize("file", SCENARIOS, ids=lambda file: file.name)
-async def test_the_examples_scenarios(file, monkeypatch):
+async def test_the_examples_scenarios(file, runner, monkeypatch):
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     for scenario in load_scenarios(file)[: None if FULL else 1]:
-        verdict = await check(scenario, ["local", "temporal"])
+        verdict = await check(scenario, ["local", "temporal"], runner=runner)
         assert [result.findings for result in verdict.results] == [[], []]
 
 

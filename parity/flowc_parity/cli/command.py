@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from flowc.cli.inputs import read_input
 from flowc.cli.invocation import run_to_end
 from flowc.cli.output import reserve_stdout
 from flowc.cli.replies import parse_replies
-from flowc.errors import UsageError, did_you_mean
+from flowc.errors import FlowError, UsageError, did_you_mean
 from flowc.kernel.raised import masked_error
 from flowc.loading import load_flow
 from flowc.requests import Answer
@@ -55,6 +56,7 @@ class Command:
     shuffle: bool | None
     seed: int | None
     restart: bool | None
+    runner: bool | None
     compiled: list[str] | None
     fail_under: float | None
     junit: Path | None
@@ -66,10 +68,12 @@ class Command:
 
     def carry_out(self) -> int:
         """Returns the exit code."""
+        if logging.lastResort:
+            logging.lastResort.addFilter(_is_news)
         project = load_settings(Path.cwd())
         selection = select_targets(self.target or project.targets)
         if self.random or self.canonical or not (self.what or project.scenarios):
-            return self._check_targets(selection)
+            return self._check_targets(selection, project.given(runner=self.runner).runner)
         out = reserve_stdout() if self.json else None
         is_flow = len(self.what or ()) == 1 and not _names_scenarios((self.what or [])[0])
         if is_flow or self.match:  # the project's bar is for all its scenarios together
@@ -82,7 +86,7 @@ class Command:
         for scenario in scenarios:
             scenario.compiled = scenario.compiled | folders
 
-        found = Report(selection, settings.stress, settings.fail_under)
+        found = Report(selection, settings.stress, settings.fail_under, settings.runner)
         text.show_heading(selection, found.stress)
         if not is_flow:
             text.show_row(selection.names, "scenario", selection)
@@ -108,21 +112,24 @@ class Command:
                 shuffle=found.stress.shuffle,
                 restart=found.stress.restart,
                 record=self.record,
+                runner=found.runner,
                 on_target=lambda target, title=scenario.title: status(f"{title}, on {target}"),  # type: ignore[misc]
             )
             found.add(verdict)
             if scenario.file:
                 text.show_scenario(verdict, found.selection)
 
-    def _check_targets(self, selection: Selection) -> int:
+    def _check_targets(self, selection: Selection, runner: bool) -> int:
         self._refuse(_FOR_OWN_FLOWS, "is for a FLOW or scenario files, and not for flowc's cases")
         text.show_heading(selection, Settings().stress)
         with _status() as status:
             if self.random:
                 seed = new_seed() if self.seed is None else self.seed
-                passed = conformance.check_random_flows(self.random, seed, selection, status)
+                passed = conformance.check_random_flows(
+                    self.random, seed, selection, status, runner
+                )
             else:
-                passed = run_to_end(conformance.check_canonical(selection, status))
+                passed = run_to_end(conformance.check_canonical(selection, status, runner))
         return 0 if passed else FAILED
 
     def _of_flow(self) -> Scenario:
@@ -183,6 +190,11 @@ class Command:
             if getattr(self, name):
                 spelt = {"what": "An argument", "match": "-k"}.get(name, f"--{name}")
                 raise UsageError(f"{spelt.replace('_', '-')} {why}.")
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """An engine may log each failed run with its traceback, even one that a scenario expects."""
+    return not (record.exc_info and isinstance(record.exc_info[1], FlowError))
 
 
 def _names_scenarios(argument: str) -> bool:

@@ -55,6 +55,10 @@ def parity(
     restart: Annotated[
         bool | None, Option("--restart/--no-restart", help="Restart from the store at each pause.")
     ] = None,
+    runner: Annotated[
+        bool | None,
+        Option("--runner/--native", help="Use flowc's runners, and not the engines' own clients."),
+    ] = None,
     compiled: Annotated[
         list[str] | None,
         Option(metavar="T=DIR", help="Check the folder that `flowc compile` wrote for a target."),

@@ -70,6 +70,8 @@ class Trace:
         self._has_turns = len(scenario.runs) > 1
         #: The flow as the target has it.
         self.graph = scenario.flow
+        #: Whether it ran as it is deployed, and not under a runner.
+        self.is_native = False
         self.events = 0
         #: Each value is exact JSON, as text.
         self.facts: dict[Fact, list[str]] = defaultdict(list)

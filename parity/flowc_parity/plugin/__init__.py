@@ -16,6 +16,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--flowc-target", action="append", metavar="T", help="A target to test on. Repeat it.")
     add("--flowc-seed", type=int, metavar="S", help="Shuffle completion order with this seed.")
     add("--flowc-restart", action="store_true", default=None, help="Restart at each pause.")
+    add("--flowc-runner", action="store_true", default=None, help="Use runners, not own clients.")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

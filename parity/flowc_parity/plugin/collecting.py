@@ -31,7 +31,10 @@ def configured(config: pytest.Config) -> Configured:
         option = config.option
         try:
             settings = load_settings(config.rootpath).given(
-                targets=option.flowc_target, seed=option.flowc_seed, restart=option.flowc_restart
+                targets=option.flowc_target,
+                seed=option.flowc_seed,
+                restart=option.flowc_restart,
+                runner=option.flowc_runner,
             )
             selection = select_targets(settings.targets)
         except FlowcError as error:
@@ -50,7 +53,7 @@ class ScenarioFile(pytest.File):
         except FlowcError as error:
             raise self.CollectError(str(error)) from None
         for scenario in scenarios:
-            check = Check(settings.applied_to(scenario), settings.stress)
+            check = Check(settings.applied_to(scenario), settings.stress, runner=settings.runner)
             for target in selection.names:
                 name = f"{scenario.name}[{target}]"
                 yield ScenarioTest.from_parent(self, name=name, check=check, target=target)
@@ -63,7 +66,10 @@ class ScenarioTest(pytest.Item):
 
     def runtest(self) -> None:
         try:
-            lines = list(map(str, block_on(self._check.on(self._target)).findings))
+            result = block_on(self._check.on(self._target))
+            lines = list(map(str, result.findings))
+            if result.note:
+                self.add_report_section("call", "flowc", result.note)
         except FlowcError as error:
             lines = [str(error)]
         if lines:

@@ -7,10 +7,12 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from flowc import MissingExtra
 from flowc.targets import LOCAL, find_target
+from flowc_parity.clients import Way
 from flowc_parity.random_flows.effects import first_fault
 from flowc_parity.random_flows.program import program
 from flowc_parity.random_flows.pruning import prune
@@ -48,6 +50,7 @@ class _Effects:
     loop: asyncio.Runner
     seed: int
     targets: Sequence[str]
+    way: Way
     on_progress: Callable[[int], object] | None
     passed: int = 0
     failure: RandomFailure | None = None
@@ -56,7 +59,7 @@ class _Effects:
         """Plays them until `count` have passed. False if one fails."""
         numbers = range(self.passed, count)
         for target in self.targets:
-            if fault := self.loop.run(first_fault(numbers, self.seed, target)):
+            if fault := self.loop.run(first_fault(numbers, self.seed, target, self.way)):
                 self.failure = RandomFailure(target, *fault)
                 return False
         self.passed = count
@@ -71,11 +74,16 @@ def check_random(
     seed: int,
     targets: Sequence[str],
     on_progress: Callable[[int], object] | None = None,
+    *,
+    runner: bool = False,
+    on_fallback: Callable[[str, str], object] = lambda target, reason: None,
 ) -> RandomFailure | None:
     """Runs `count` flows of each kind on each target. The first that fails is shrunk, and returned.
 
     One kind is held to the interpreter, and the other's effects are counted. `on_progress` gets
     the number of each that have passed. This runs an event loop of its own.
+
+    `runner` and `on_fallback` are those of `Way`.
     """
     if importlib.util.find_spec("hypothesis") is None:
         raise MissingExtra("Checking random flows", "parity")
@@ -88,13 +96,15 @@ def check_random(
             find_target(name).require()
     failures: list[tuple[Trial, RandomFailure]] = []
     passed: set[FlowSpec] = set()
+    way = Way(runner, on_fallback)
 
     def fails(trial: Trial) -> bool:
         if failures and failures[-1][1].differences is _HUNG:  # too slow to shrink
             return trial == failures[-1][0]
         for target in [failures[0][1].target] if failures else targets:
-            source = program(trial, target)
-            if found := loop.run(_run(source)):
+            found, by_runner = loop.run(way.take(target, partial(_run, trial, target)))
+            if found:
+                source = program(trial, target, by_runner)
                 failures.append((trial, RandomFailure(target, found, source)))
                 return True
         return False
@@ -119,7 +129,7 @@ def check_random(
             raise _WrongEffects
 
     with asyncio.Runner() as loop:
-        effects = _Effects(loop, seed, targets, on_progress)
+        effects = _Effects(loop, seed, targets, way, on_progress)
         try:
             with suppress(_WrongEffects):
                 check()
@@ -131,10 +141,10 @@ def check_random(
     return failures[-1][1] if failures else effects.failure
 
 
-async def _run(source: str) -> list[str]:
+async def _run(trial: Trial, target: str, *, runner: bool) -> list[str]:
     """Runs the very text that is shown for a failure."""
     names: dict[str, Any] = {"__name__": "random_flow"}
-    exec(source, names)
+    exec(program(trial, target, runner), names)
     try:
         async with asyncio.timeout(_PATIENCE) as deadline:
             found: list[str] = await names["check"]()

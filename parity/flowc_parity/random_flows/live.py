@@ -19,19 +19,18 @@ from flowc import (
     Context,
     Executor,
     Flow,
-    FlowError,
     FlowResult,
     ItemError,
     Merge,
     Reset,
-    Runner,
     Tool,
-    compile_flow,
 )
+from flowc.hosting.native import Inexpressible
 from flowc.requests import reply_from_dict
 from flowc_parity.canonical.exact import differences
 from flowc_parity.canonical.expected import Pending, facts_of
 from flowc_parity.canonical.kit import PATIENCE, Broken
+from flowc_parity.clients import Client, closing, open_client, until_stopped
 from flowc_parity.random_flows.spec import Work
 
 
@@ -146,9 +145,10 @@ async def play(
     *,
     shuffle: int = 0,
     stored: bool = False,
+    runner: bool = False,
     **options: Any,
 ) -> list[str]:
-    """The differences in the first turn that has any."""
+    """The differences in the first turn that has any. Raises `Inexpressible`."""
     flow.validate()
     counts, result, where = Counts(), None, ""
     options |= {"deps": counts, "executor": _shuffling(shuffle)}
@@ -157,29 +157,25 @@ async def play(
         numbered = list(enumerate(turns, 1))
         try:
             for part in [[turn] for turn in numbered] if stored else [numbered]:
-                async with compile_flow(flow, target, **options) as runner:
+                async with closing(open_client(flow, target, runner=runner, **options)) as client:
                     for number, (replies, expected) in part:
                         where = f"turn {number}: "
-                        result = await _turn(runner, result, replies)
+                        result = await _turn(client, result, replies)
                         if found := differences(expected, _facts(result, counts)):
                             return [where + line for line in found]
+        except Inexpressible:
+            raise
         except Exception as error:
             return [f"{where}raised {type(error).__name__}: {error}"]
     return []
 
 
 async def _turn(
-    runner: Runner[State], last: FlowResult[State] | None, replies: Mapping[str, Any]
+    client: Client, last: FlowResult[State] | None, replies: Mapping[str, Any]
 ) -> FlowResult[State]:
-    result: FlowResult[State]
-    try:
-        async with asyncio.timeout(PATIENCE):
-            if last is None:
-                result = await runner.run()
-            else:
-                ids = {Pending.of(request).id: request.id for request in last.pending}
-                answers = {ids[id]: reply_from_dict(reply) for id, reply in replies.items()}
-                result = await runner.resume(last.run_id, answers)
-    except FlowError as error:
-        result = error.result
-    return result
+    async with asyncio.timeout(PATIENCE):
+        if last is None:
+            return await until_stopped(client.run())
+        ids = {Pending.of(request).id: request.id for request in last.pending}
+        answers = {ids[id]: reply_from_dict(reply) for id, reply in replies.items()}
+        return await until_stopped(client.resume(last.run_id, answers))

@@ -30,7 +30,7 @@ if __name__ == "__main__":
 """
 
 
-def program(trial: Trial, target: str) -> str:
+def program(trial: Trial, target: str, runner: bool) -> str:
     turns = ""
     for replies, facts in Interpreter(trial).turns():
         lines = "".join(f"        {name!r}: {value!r},\n" for name, value in facts.items())
@@ -40,6 +40,7 @@ def program(trial: Trial, target: str) -> str:
         concurrency=trial.concurrency,
         shuffle=trial.shuffle,
         stored=trial.stored,
+        runner=runner,
     )
     flows = "\n".join(_flow(trial.flow))
     return _PROGRAM.format(flows=flows, turns=turns, target=target, options=", ".join(options))

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import tempfile
 import time
-from collections.abc import Awaitable
-from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from collections.abc import Awaitable, Container
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowc.compiler import compile_flow, load_compiled
+from flowc.compiler import compile_flow, has_native_client, load_compiled, native_client
 from flowc.errors import FlowError, InputError, MissingExtra, ResumeError
+from flowc.events import Listener
+from flowc.hosting.deployment import Probe
+from flowc.hosting.native import Inexpressible
+from flowc.hosting.wiring import Wiring
 from flowc.kernel.result import FlowResult
+from flowc.kernel.session import Options
 from flowc.requests import as_json_reply, reply_to_dict
-from flowc.runners.base import Runner, RunnerOptions
 from flowc.state.json_data import as_json_data
 from flowc.tools.clock import Clock
 from flowc.tools.executor import Executor
 from flowc.tools.site import ToolCall
+from flowc_parity.clients import Client, recall_thread
 from flowc_parity.compare.trace import Trace
 from flowc_parity.compare.values import exact
 from flowc_parity.replay.clock import ReplayClock
-from flowc_parity.replay.connections import ConnectionWatch
+from flowc_parity.replay.connections import ConnectionWatch, unwatched
 from flowc_parity.replay.interceptor import CallInterceptor, Proceed
 from flowc_parity.scenarios.answers import Answers
 from flowc_parity.scenarios.scenario import Scenario, Turn
@@ -40,7 +46,7 @@ _POLL = 0.1
 class Stress:
     #: The seed by which siblings, items and calls are held back, to shuffle their completion.
     shuffle: int | None = None
-    #: Whether each resume and turn has a new runner, which knows only what is in the store.
+    #: Whether each resume and turn has a new client, which knows only what is in the store.
     restart: bool = False
 
     def __bool__(self) -> bool:
@@ -48,27 +54,33 @@ class Stress:
 
 
 class ScenarioDriver:
-    def __init__(self, scenario: Scenario, interceptor: CallInterceptor, stress: Stress) -> None:
+    """Goes through the engine's own client, unless there is none or `runner` says not to."""
+
+    def __init__(
+        self, scenario: Scenario, interceptor: CallInterceptor, stress: Stress, *, runner: bool
+    ) -> None:
         self._scenario, self._interceptor, self._stress = scenario, interceptor, stress
-        self._trace = interceptor.trace
-        self._runner: Runner[Any] | None = None
-        self._options = RunnerOptions(
-            listeners=[interceptor.trace],
-            max_steps=scenario.max_steps,
-            concurrency=scenario.concurrency,
-        )
+        self._trace, self._wants_runner = interceptor.trace, runner
+        self._listeners: list[Listener] = [interceptor.trace]
+        self._executor = Executor(clock=ReplayClock(interceptor, stress.shuffle))
+        self._store: Path | None = None
+        self._client: Client | None = None
+        #: Closes the client, and what was opened for it.
+        self._opened = AsyncExitStack()
 
     async def play(self, first: Trace | None = None) -> None:
         """Fills the trace. A replay of `first` is stopped if it hangs or runs away."""
         scenario, trace, began = self._scenario, self._trace, time.monotonic()
         try:
             async with AsyncExitStack() as cleanup, asyncio.timeout(None) as deadline:
+                if self._stress.restart:
+                    folder = tempfile.TemporaryDirectory(prefix="flowc-parity-")
+                    self._store = Path(cleanup.enter_context(folder), "runs.db")
+                cleanup.push_async_callback(self._opened.aclose)
                 if first:
                     cleanup.callback(asyncio.create_task(self._watch(first, deadline)).cancel)
-                await self._wire(cleanup)
-                if not first:
-                    connections = ConnectionWatch(trace, scenario.allow)
-                    self._options["listeners"] = [trace, connections]
+                else:
+                    self._listeners.append(connections := ConnectionWatch(trace, scenario.allow))
                     await cleanup.enter_async_context(connections.watching())
                 thread = None
                 for turn in scenario.runs:
@@ -77,10 +89,13 @@ class ScenarioDriver:
                     self._interceptor.take.run_id = run_id
                     thread = thread or (f"thread_{run_id}" if scenario.turns else None)
                     await self._take(turn, run_id, thread)
-        except MissingExtra:
+        except (MissingExtra, Inexpressible):
             raise
         except (InputError, ResumeError) as error:
-            trace.report("scenario", str(error), step=None)
+            if first:  # the same input and answers were accepted there
+                trace.crash = error
+            else:
+                trace.report("scenario", str(error), step=None)
         except Exception as error:
             trace.crash = trace.crash or error
         trace.seconds = time.monotonic() - began
@@ -95,38 +110,11 @@ class ScenarioDriver:
         trace.crash = TimeoutError(stuck if quiet >= patience else "It went on and on.")
         deadline.reschedule(0)
 
-    async def _wire(self, cleanup: AsyncExitStack) -> None:
-        scenario, interceptor = self._scenario, self._interceptor
-        deps, own = scenario.deps, scenario.executor or Executor()
-        if scenario.wiring:
-            deps, found = await scenario.wiring.open(cleanup)
-            own = found or Executor()
-
-        async def intercept(call: ToolCall, proceed: Proceed) -> Any:
-            return await interceptor(
-                call, partial(own.intercept, call, proceed) if own.intercept else proceed
-            )
-
-        self._options["deps"] = deps
-        self._options["executor"] = Executor(
-            own.tools.values(),
-            approval=partial(interceptor.consult, own.approval) if own.approval else None,
-            before_tool=own.before_tool,
-            after_tool=own.after_tool,
-            max_calls=own.max_calls,
-            intercept=intercept,
-            clock=ReplayClock(interceptor, self._stress.shuffle),
-        )
-        if self._stress.restart:
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flowc-parity-"))
-            self._options["store"] = Path(folder, "runs.db")
-        cleanup.push_async_callback(self._close)
-
     async def _take(self, turn: Turn, run_id: str, thread: str | None) -> None:
         trace, answers, resumes = self._trace, Answers(turn.answers), turn.resumes
-        runner, is_json = await self._open(), self._scenario.is_json
+        client, is_json = await self._open(), self._scenario.is_json
         result = await self._until_it_stops(
-            runner.run(
+            client.run(
                 as_json_data(turn.input) if is_json else turn.input, run_id=run_id, thread=thread
             )
         )
@@ -139,18 +127,19 @@ class ScenarioDriver:
                     break
                 for id, reply in replies.items():
                     self._interceptor.answered(
-                        id, exact(reply_to_dict(reply), runner.graph.schema.codec)
+                        id, exact(reply_to_dict(reply), client.graph.schema.codec)
                     )
                     replies[id] = as_json_reply(reply) if is_json else reply
-                runner = await self._open()
-                result = await self._until_it_stops(runner.resume(run_id, replies))
+                recall_thread(client := await self._open(), run_id, thread)
+                result = await self._until_it_stops(client.resume(run_id, replies))
             else:
                 message = f"The run has paused {MAX_STOPS} times. Give the answers as a list."
                 trace.report("scenario", message)
         finally:
             # An open run would hold its thread, and stay on an engine's server.
             if result.status in ("paused", "failed"):
-                await runner.cancel(run_id)
+                with suppress(Inexpressible):  # a client that minds will refuse the next turn
+                    await client.cancel(run_id)
         trace.results.append(result)
         trace.leftovers += answers.unused()
         self._interceptor.end_turn()
@@ -163,19 +152,56 @@ class ScenarioDriver:
         self._trace.stopped(result)
         return result
 
-    async def _open(self) -> Runner[Any]:
-        if self._stress.restart:
-            await self._close()
-        if self._runner is None:
-            flow, target = self._scenario.flow, self._trace.target
-            if folder := self._scenario.compiled.get(target):
-                self._runner = load_compiled(flow, target, folder, **self._options)
-            else:
-                self._runner = compile_flow(flow, target, **self._options)
-            self._trace.graph = self._runner.graph
-        return self._runner
+    async def _open(self) -> Client:
+        if self._client is None or self._stress.restart:
+            await self._opened.aclose()
+            with unwatched():
+                native = None if self._wants_runner else await self._native_client()
+                self._client = native or await self._runner()
+            self._opened.push_async_callback(self._client.close)
+            self._trace.graph, self._trace.is_native = self._client.graph, native is not None
+        return self._client
 
-    async def _close(self) -> None:
-        if runner := self._runner:
-            self._runner = None
-            await runner.close()
+    async def _native_client(self) -> Client | None:
+        scenario, target = self._scenario, self._trace.target
+        if not has_native_client(target):
+            return None
+        probe = Probe(self._intercepted, **await self._options(but=scenario.left_to_module))
+        source = scenario.compiled.get(target) or scenario.wiring or Wiring()
+        return native_client(scenario.flow, target, probe, source, self._store)
+
+    async def _runner(self) -> Client:
+        flow, target = self._scenario.flow, self._trace.target
+        given = await self._options()
+        seen = self._intercepted(Options(**given))
+        given |= {"executor": seen.executor, "listeners": seen.listeners, "store": self._store}
+        if folder := self._scenario.compiled.get(target):
+            return load_compiled(flow, target, folder, **given)
+        return compile_flow(flow, target, **given)
+
+    async def _options(self, but: Container[str] = ()) -> dict[str, Any]:
+        """The options that the scenario itself gives a run."""
+        scenario = self._scenario
+        deps, executor = scenario.deps, scenario.executor
+        if scenario.wiring:
+            deps, executor = await scenario.wiring.without(but).open(self._opened)
+        limits = {"max_steps": scenario.max_steps, "concurrency": scenario.concurrency}
+        given = {name: limit for name, limit in limits.items() if limit is not None}
+        wired = {"deps": deps, "executor": executor or Executor()}
+        return given | {name: value for name, value in wired.items() if name not in but}
+
+    def _intercepted(self, options: Options) -> Options:
+        """The same `deps`, hooks and guards, with every call and event seen by the check."""
+        own, interceptor = options.executor, self._interceptor
+
+        async def intercept(call: ToolCall, proceed: Proceed) -> Any:
+            return await interceptor(
+                call, partial(own.intercept, call, proceed) if own.intercept else proceed
+            )
+
+        executor = copy.copy(self._executor)  # copies share their caches, also over restarts
+        executor.tools, executor.max_calls = own.tools, own.max_calls
+        executor.before_tool, executor.after_tool = own.before_tool, own.after_tool
+        executor.approval = partial(interceptor.consult, own.approval) if own.approval else None
+        executor.intercept = intercept
+        return replace(options, executor=executor, listeners=self._listeners)

@@ -36,6 +36,8 @@ def junit_report(report: Report) -> str:
                 failure.text = "\n\n".join(
                     map(str, filter(None, [scenario.place, *result.findings]))
                 )
+            if result.note:
+                SubElement(case, "system-out").text = result.note
     if report.fail_under:
         suite = SubElement(root, "testsuite", name="coverage")
         case = SubElement(suite, "testcase", classname="coverage", name="coverage")

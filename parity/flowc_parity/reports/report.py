@@ -20,6 +20,8 @@ class Report:
     selection: Selection
     stress: Stress
     fail_under: float = 0
+    #: Whether runners were asked for, in place of the engines' own clients.
+    runner: bool = False
     verdicts: list[Verdict] = field(default_factory=list)
     #: Each flow's coverage and verdicts. Several files may each have loaded one flow.
     flows: dict[str, tuple[Coverage, list[Verdict]]] = field(default_factory=dict)
@@ -87,6 +89,8 @@ def _scenario(verdict: Verdict) -> dict[str, Any]:
 def _target(result: TargetResult) -> dict[str, Any]:
     return {
         "outcome": result.outcome,
+        "native": result.trace.is_native,
+        "fallback": result.fallback,
         "seconds": round(result.trace.seconds, 3),
         "findings": [asdict(finding) for finding in result.findings],
         "turns": [masked(turn.to_dict(), result.trace.secrets) for turn in result.trace.results],

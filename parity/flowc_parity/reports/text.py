@@ -44,10 +44,18 @@ def show_heading(selection: Selection, stress: Stress) -> None:
 
 def show_scenario(verdict: Verdict, selection: Selection) -> None:
     title = verdict.scenario.title + " (recorded)" * verdict.recorded
-    show_row((_MARKS[result.outcome] for result in verdict.results), title, selection)
+    cells = (_MARKS[result.outcome] + "*" * bool(result.note) for result in verdict.results)
+    show_row(cells, title, selection)
+
+
+def show_notes(notes: Iterable[str | None]) -> None:
+    """What the stars in a table mean."""
+    if lines := [f"* {note}" for note in dict.fromkeys(notes) if note]:
+        show("", *lines)
 
 
 def show_scenarios_summary(report: Report) -> None:
+    show_notes(result.note for verdict in report.verdicts for result in verdict.results)
     failed = [verdict for verdict in report.verdicts if not verdict.passed]
     for verdict in failed:
         show("", f"{verdict.scenario.place}: {verdict.scenario.title}")
@@ -71,7 +79,8 @@ def show_flow(report: Report) -> None:
     for result in verdict.results:
         turns = result.trace.results
         ending = _ending(turns[-1]) if turns else "not run" if result.skipped else "broke off"
-        show(f"{result.target.ljust(max(map(len, names)))}  {ending}")
+        show(f"{result.target.ljust(max(map(len, names)))}  {ending}{' *' * bool(result.note)}")
+    show_notes(result.note for result in verdict.results)
     for finding in verdict.findings:
         show("", str(finding))
     if verdict.recorded:

@@ -15,16 +15,15 @@ from typing import Any
 from flowc import (
     Answer,
     Approve,
-    FlowError,
     FlowResult,
     ResumeError,
-    Runner,
     TimedOut,
     UnknownRun,
-    compile_flow,
 )
+from flowc.hosting.native import Inexpressible
 from flowc_parity.canonical.kit import PATIENCE, until
 from flowc_parity.canonical.processes import in_new_process
+from flowc_parity.clients import Client, open_client, until_stopped
 from flowc_parity.random_flows.effects.bodies import EXECUTOR, build, node_names, undisturbed
 from flowc_parity.random_flows.effects.diary import Diary, faults
 from flowc_parity.random_flows.effects.trials import Trial
@@ -41,44 +40,45 @@ class _Play:
     target: str
     folder: str
     run_id: str
+    runner: bool
     edition: int = 0
     timeout: float = _TIMEOUT
 
     def __post_init__(self) -> None:
         self.diary_path = str(Path(self.folder, "diary"))
 
-    def runner(self) -> Runner[Any]:
+    def open(self) -> Client:
         store = Path(self.folder, "runs.db") if self.trial.stored else None
         flow = build(self.trial, self.edition, self.timeout if self.trial.stored else 8 * _TIMEOUT)
-        return compile_flow(flow, self.target, store=store, executor=EXECUTOR)
+        return open_client(flow, self.target, runner=self.runner, store=store, executor=EXECUTOR)
 
-    async def stretch(self, runner: Runner[Any]) -> FlowResult[Any]:
+    async def stretch(self, client: Client) -> FlowResult[Any]:
         """Runs or resumes, until the run next stops."""
         try:
-            try:
-                last = await runner.get(self.run_id)
-            except UnknownRun:
-                return await runner.run({"diary": self.diary_path}, run_id=self.run_id)
-            picked = {"all": slice(None), "first": slice(1), "last": slice(-1, None)}
-            replies = {
-                request.id: Answer(uuid.uuid4().hex) if request.kind == "input" else Approve()
-                for request in last.pending[picked[self.trial.answer]]
-            }
-            return last if last.status == "done" else await runner.resume(self.run_id, replies)
-        except FlowError as error:
-            result: FlowResult[Any] = error.result
-            return result
+            last = await client.get(self.run_id)
+        except UnknownRun:
+            return await until_stopped(client.run({"diary": self.diary_path}, run_id=self.run_id))
+        if last.status == "done":
+            return last
+        picked = {"all": slice(None), "first": slice(1), "last": slice(-1, None)}
+        replies = {
+            request.id: Answer(uuid.uuid4().hex) if request.kind == "input" else Approve()
+            for request in last.pending[picked[self.trial.answer]]
+        }
+        return await until_stopped(client.resume(self.run_id, replies))
 
 
-async def play(trial: Trial, target: str) -> list[str]:
-    """What went wrong. Empty if each effect happened once."""
+async def play(trial: Trial, target: str, *, runner: bool = False) -> list[str]:
+    """What went wrong. Empty if each effect happened once. Raises `Inexpressible`."""
     with tempfile.TemporaryDirectory(prefix="flowc-", ignore_cleanup_errors=True) as folder:
-        playing = _Play(trial, target, folder, f"run_{uuid.uuid4().hex[:12]}")
+        playing = _Play(trial, target, folder, f"run_{uuid.uuid4().hex[:12]}", runner)
         with closing(Diary(playing.diary_path)) as diary:
             try:
                 async with asyncio.timeout(5 * PATIENCE):
                     result = await _see_through(playing, diary)
                     await until(lambda: not diary.threads)  # an effect may be yet to come
+            except Inexpressible:
+                raise
             except Exception as error:
                 return [f"raised {type(error).__name__}: {error}"]
             if result.status != "done":
@@ -94,7 +94,7 @@ async def play(trial: Trial, target: str) -> list[str]:
 
 
 async def _see_through(playing: _Play, diary: Diary) -> FlowResult[Any]:
-    stops, runner = list(playing.trial.stops), playing.runner()
+    stops, client = list(playing.trial.stops), playing.open()
     try:
         for _ in range(_MOST_STRETCHES):
             way, after = stops[0] if stops else ("", 0)
@@ -104,9 +104,9 @@ async def _see_through(playing: _Play, diary: Diary) -> FlowResult[Any]:
                     await in_new_process(_until_killed, playing, after)
                 diary.read()
                 diary.note("kill", "")
-                result = await runner.get(playing.run_id)
+                result = await client.get(playing.run_id)
             else:
-                result = await _cancelled_after(after, playing, runner, diary)
+                result = await _cancelled_after(after, playing, client, diary)
             if stops and (left := after - (len(diary.notes) - before)) > 0 and way != "kill":
                 stops[0] = (stops[0][0], left)
             else:
@@ -117,10 +117,10 @@ async def _see_through(playing: _Play, diary: Diary) -> FlowResult[Any]:
             playing.timeout *= 2 if error and error.kind == "timeout" else 1
             if playing.trial.stored:  # a deploy, with the prompts edited
                 playing.edition += 1
-                await runner.close()
-                runner = playing.runner()
+                await client.close()
+                client = playing.open()
     finally:
-        await runner.close()
+        await client.close()
     return result
 
 
@@ -129,22 +129,22 @@ def _is_on_purpose(kind: str, message: str) -> bool:
 
 
 async def _cancelled_after(
-    notes: int, playing: _Play, runner: Runner[Any], diary: Diary
+    notes: int, playing: _Play, client: Client, diary: Diary
 ) -> FlowResult[Any]:
     """A stretch that is cancelled once it has made so many notes. With 0, it never is."""
     loop, due, last = asyncio.get_running_loop(), asyncio.Event(), len(diary.notes) + notes
     diary.on_note = lambda: (
         notes and len(diary.notes) >= last and loop.call_soon_threadsafe(due.set)
     )
-    stretch, stop = asyncio.create_task(playing.stretch(runner)), asyncio.create_task(due.wait())
+    stretch, stop = asyncio.create_task(playing.stretch(client)), asyncio.create_task(due.wait())
     try:
         await asyncio.wait([stretch, stop], return_when=asyncio.FIRST_COMPLETED)
         if not stretch.done():
             with suppress(UnknownRun):
-                await runner.cancel(playing.run_id)
+                await client.cancel(playing.run_id)
             with suppress(ResumeError):  # the cancel has withdrawn what it was about to answer
                 return await stretch
-            return await runner.get(playing.run_id)
+            return await client.get(playing.run_id)
         return await stretch
     finally:
         diary.on_note = lambda: None
@@ -161,4 +161,4 @@ async def _until_killed(playing: _Play, notes: int) -> None:
             os.kill(os.getpid(), signal.SIGKILL)
 
     diary.on_note = kill_if_due
-    await playing.stretch(playing.runner())
+    await playing.stretch(playing.open())
