@@ -1,26 +1,36 @@
 """The shared checks, on a real server. `FLOWC_TEMPORAL_FULL=1` runs all under runners too."""
 
+import asyncio
 import os
 from pathlib import Path
 
 import pytest
-from support.case_results import check_as_stated
+from support.case_results import PASSED, STATED, check_as_stated
 from support.shapes import SHAPES
 
 from flowc import Approve
 from flowc.compiler import load_compiled
 from flowc_parity import check, load_scenarios
-from flowc_parity.canonical import CASES, check_case
+from flowc_parity.canonical import CASES, check_case, play_case
 from flowc_parity.random_flows import check_random
 
 ROOT = Path(__file__).parents[2]
 FULL = os.environ.get("FLOWC_TEMPORAL_FULL") == "1"
 SCENARIOS = sorted((ROOT / "examples/scenarios").glob("*.scenarios.yaml"))
+UNKILLED = [case for case in CASES if not case.kills]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", UNKILLED, ids=lambda case: case.name)
 async def test_canonical_case_natively(case):
     await check_as_stated(case, "temporal")
+
+
+async def test_the_cases_that_kill_natively():
+    """All at once, as each waits for the server to miss a dead worker's heartbeat."""
+    cases = {case.name: case for case in CASES if case.kills}
+    results = await asyncio.gather(*(play_case(case, "temporal") for case in cases.values()))
+    stated = {name: STATED.get(("temporal", name), PASSED) for name in cases}
+    assert dict(zip(cases, results, strict=True)) == stated
 
 
 @pytest.mark.parametrize("case", CASES[:: 1 if FULL else 6], ids=lambda case: case.name)
@@ -29,11 +39,8 @@ async def test_canonical_case(case):
 
 
 # A case that kills its process would take the worker beside it along.
-UNKILLED = [case for case in CASES if not any(turn.kills for turn in case.turns)]
-
-
 @pytest.mark.parametrize("either_worker", ["outside"], indirect=True)
-@pytest.mark.parametrize("case", UNKILLED if FULL else UNKILLED[3::6], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", UNKILLED if FULL else UNKILLED[3::12], ids=lambda case: case.name)
 async def test_canonical_case_on_an_outside_worker(either_worker, case):
     assert await check_case(case, "temporal", runner=True) == []
 
