@@ -86,8 +86,9 @@ def each_call(package, on_call):
     folders = tuple(pkgutil.resolve_name(name).__path__[0] for name in (package, "flowc.hosting"))
 
     def trace(frame, event, argument):
-        if frame.f_code.co_filename.startswith(folders):
-            on_call((frame.f_code.co_filename, frame.f_code.co_qualname))
+        file = frame.f_code.co_filename
+        if file.startswith(folders) and not file.endswith("native.py"):  # which is the client
+            on_call((file, frame.f_code.co_qualname))
 
     before = sys.gettrace(), threading.gettrace()
     sys.settrace(trace)
@@ -126,7 +127,7 @@ def test_any_broken_function_that_only_a_deployment_calls(project, target):
     assert passes(under_a_runner.add, "--runner")
     assert passes(deployed.add)
     only = {each for each in deployed - under_a_runner if "<" not in each[1]}
-    assert len(only) > 20
+    assert len(only) > 10
     assert [*filter(goes_unnoticed, sorted(only))] == []
 
 
