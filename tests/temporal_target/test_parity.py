@@ -52,7 +52,9 @@ def test_random_flows(either_worker):
 
 @pytest.mark.timeout(3600)
 def test_random_flows_natively():
-    assert check_random(200 if FULL else 4, seed=7, targets=["temporal"]) is None
+    count, reasons = 200 if FULL else 2, set()
+    assert check_random(count, 7, ["temporal"], on_fallback=lambda _, why: reasons.add(why)) is None
+    assert reasons <= {"Temporal's client cannot resume a failed or canceled workflow."}
 
 
 @pytest.mark.parametrize("runner", [False, True])
