@@ -37,6 +37,7 @@ class TemporalServer:
             "TEMPORAL_NAMESPACE": "default",
             "TEMPORAL_CONFIG_FILE": str(self.folder / "temporal.toml"),
             "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+            "FLOWC_TEMPORAL_LOST_AFTER": "10",
             "FLOWC_PAYLOADS": str(self.folder / "payloads"),
         }
 

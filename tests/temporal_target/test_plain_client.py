@@ -117,7 +117,10 @@ async def test_updates_answer_and_queries_show(client, padding):
 
 
 async def test_a_validator_refuses_an_answer_before_it_is_in_the_history(client):
-    flow = Flow("gate", Order)
+    class Bill(BaseModel):  # with a secret, the request would be in the payload store
+        amount: int
+
+    flow = Flow("gate", Bill)
     flow.node("pay", pay, pause=True)
     flow.edge("pay", END)
     async with plain_worker(client, flow, id := uuid.uuid4().hex):

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import time
-from datetime import timedelta
 from typing import Annotated
 
 import pytest
@@ -58,7 +57,7 @@ async def test_an_unknown_namespace_is_named(monkeypatch):
 
 
 async def test_with_no_outside_worker_the_error_says_how_to_start_one(monkeypatch):
-    monkeypatch.setattr("flowc_temporal.runtime.connection.WORKER_WAIT", 1)
+    monkeypatch.setattr("flowc_temporal.client.workers.WORKER_WAIT", 1)
     with pytest.raises(UsageError, match="flowc worker FLOW"):
         await compile_flow(chat(), "temporal", workers="outside").run()
     with pytest.raises(UsageError, match="'own' or 'outside'"):
@@ -158,9 +157,7 @@ async def test_events_are_those_of_the_local_runner(either_worker):
 
 
 async def test_a_node_that_blocks_its_loop_is_not_taken_for_lost(either_worker, monkeypatch):
-    from flowc_temporal.runtime import workflow
-
-    monkeypatch.setitem(workflow._ACTIVITY_OPTIONS, "heartbeat_timeout", timedelta(seconds=3))
+    monkeypatch.setenv("FLOWC_TEMPORAL_LOST_AFTER", "3")
     ran = []
 
     async def block(state):

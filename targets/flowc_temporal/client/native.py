@@ -36,8 +36,9 @@ from flowc.engine import (
 )
 from flowc_temporal.client import executions
 from flowc_temporal.client.history import History
+from flowc_temporal.client.workers import await_poller
 from flowc_temporal.compile.names import LONGEST_ID, shape_digest
-from flowc_temporal.runtime.connection import await_workers, cause_of, connect
+from flowc_temporal.runtime.connection import cause_of, connect
 from flowc_temporal.runtime.log import BEGIN, all_parts, folded
 from flowc_temporal.runtime.payloads import Payloads
 from flowc_temporal.runtime.results import OMITTED, omitted
@@ -189,7 +190,7 @@ class TemporalClient(NativeClient[S]):
         handle = client.get_workflow_handle(self._workflow_id(place))
         while True:
             await asyncio.sleep(_WATCH)
-            await await_workers(client, self._queue(place))
+            await await_poller(client, self._queue(place))
             described = (await handle.describe()).raw_description
             failures = [pending.last_failure for pending in described.pending_activities]
             if described.pending_workflow_task.attempt > 1:

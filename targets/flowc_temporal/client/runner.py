@@ -29,15 +29,18 @@ from flowc.engine import (
 from flowc_temporal.client import executions
 from flowc_temporal.client.history import History
 from flowc_temporal.client.segment import RunSegment
+from flowc_temporal.client.workers import await_worker
 from flowc_temporal.compile.names import run_key, shape_digest
-from flowc_temporal.runtime.connection import await_workers, connect
-from flowc_temporal.runtime.log import Log, Settings, all_parts, folded, new_log
+from flowc_temporal.runtime.connection import connect
+from flowc_temporal.runtime.folder import Folder
+from flowc_temporal.runtime.log import FORMAT, Log, Settings, all_parts, folded, length_of, new_log
 from flowc_temporal.runtime.payloads import Payloads
+from flowc_temporal.runtime.stops import last_stop
 
 S = TypeVar("S")
 WORKERS_VARIABLE = "FLOWC_TEMPORAL_WORKERS"
 #: What `_load` last read in this task, for the `_continue` that follows it.
-_loaded: ContextVar[tuple[Log, History | None]] = ContextVar("loaded")
+_loaded: ContextVar[tuple[Log, History | None] | None] = ContextVar("loaded")
 
 
 class TemporalRunner(Runner[S]):
@@ -73,7 +76,40 @@ class TemporalRunner(Runner[S]):
             self._clients[process] = await connect()
         return self._clients[process]
 
+    async def get(self, run_id: str) -> FlowResult[S]:
+        """Also lists how far Temporal's own clients and workers have taken the run."""
+        _loaded.set(None)
+        result = await super().get(run_id)
+        if not (loaded := _loaded.get()) or result.status not in ("paused", "crashed"):
+            return result
+        log, history = loaded
+        if length_of(log) > length_of(await self._saved(run_id)):
+            if log["status"] != "running":
+                return await self._list_stop(run_id) or result
+            if result.status == "paused":
+                result.status = "running" if history and not history.closed else "crashed"
+        return result
+
+    async def _list_stop(self, run_id: str) -> FlowResult[S] | None:
+        """Lists the stop that the run has come to. None if it is being resumed just now."""
+        store, registry = self.store, self._registry
+        if not (release := await store.claiming(store.claim, run_id)):
+            return None
+        try:
+            info = await self._info(run_id)
+            info.revision += 1  # its checkpoints are of an earlier stop
+            run, loaded = (await registry.restore(info, force=True)).run, _loaded.get()
+            # Under a changed flow, only a forced resume may store anything.
+            if loaded and run.status != "running" and info.shape == registry.digest:
+                self._save(run_id, loaded[0])
+                await store.io(registry.stopped, info, run)
+            return run.result()
+        finally:
+            release()
+
     async def cancel(self, run_id: str) -> FlowResult[S]:
+        with suppress(StoreError):  # a run that has ended elsewhere stays as it is
+            await self.get(run_id)
         await super().cancel(run_id)
         await executions.cancel_left(await self.client(), await self._info(run_id))
         return await self.get(run_id)
@@ -88,28 +124,34 @@ class TemporalRunner(Runner[S]):
     async def _reach(self) -> None:
         client = await self.client()
         if self._outside:
-            await await_workers(client, self.module.TASK_QUEUE)
+            await await_worker(client, self.module.TASK_QUEUE, self.module.Workflow.run)
 
     async def _begin(self, run: Run) -> None:
         log = new_log(await self._settings(run))
         await self._advance(run, {}, [run.first_record()], log, None)
 
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
-        await self._advance(run, replies, refitting, *_loaded.get())
+        loaded = _loaded.get()
+        assert loaded is not None
+        await self._advance(run, replies, refitting, *loaded)
 
     async def _load(self, run_id: str) -> Progress | None:
         log, history = await self._saved(run_id), None
         if log is None or log["status"] not in ("done", "denied"):
-            client = await self.client()
+            client, info = await self.client(), await self._info(run_id)
             with executions.store_errors(run_id):
-                if found := await executions.find(client, await self._info(run_id)):
+                if found := await executions.find(client, info):
                     history = History(client, found.id, found.run_id)
                     # Outside workers may be advancing the run still, though its runner has gone.
                     joinable = self._outside and found.task_queue == self.module.TASK_QUEUE
                     await history.read(salvage=not joinable)
                     log = history.log
+                else:
+                    log = await as_async(last_stop)(run_key(info), log)
         if log is None:
             return None
+        if log.get("format", 1) > FORMAT:
+            raise StoreError(f"A newer flowc has worked on run {run_id!r}. Upgrade this one.")
         _loaded.set((log, history))
         return folded(await Payloads(log["settings"]["key"]).fetch(all_parts(log))).progress
 
@@ -148,6 +190,7 @@ class TemporalRunner(Runner[S]):
             shape=shape_digest(self.graph),
             max_steps=self.options.max_steps,
             concurrency=self.options.concurrency if self._outside else None,
+            outside=self._outside,
             events=self._outside and bool(run.session.listeners),
         )
 
@@ -173,4 +216,4 @@ def _delete_finished(logs: dict[str, Log]) -> None:
     for log in logs.values():
         if log["status"] in ("done", "denied"):
             with suppress(StoreError):
-                Payloads(log["settings"]["key"]).delete()
+                Folder(log["settings"]["key"]).delete()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -28,9 +28,10 @@ from flowc_temporal.compile.names import runners_queues
 from flowc_temporal.runtime.attempt import save_current_attempt, to_current_attempt
 from flowc_temporal.runtime.connection import cause_of, patiently
 from flowc_temporal.runtime.hosts import InProcessHost
-from flowc_temporal.runtime.log import PROCEED, ActivityResult, Log, advance, task_for
+from flowc_temporal.runtime.log import PROCEED, ActivityResult, Log, advance, log_after, task_for
 from flowc_temporal.runtime.payloads import Payloads
 from flowc_temporal.runtime.reporting import Reporter, take_note
+from flowc_temporal.runtime.stops import keep_stop
 from flowc_temporal.runtime.worker import working
 
 
@@ -138,13 +139,20 @@ class RunSegment:
                 await history.handle.execute_update(PROCEED, args=[log["reports"], report])
             except WorkflowUpdateFailedError as error:
                 raise ResumeError(f"Run {self.run.id!r}: {cause_of(error)}") from None
+            await self._note_setting_off(opening, report)
             return history
         advance(log, report)
         replacing = history.handle.id if history else None
         handle = await executions.start(
             self.client, self.module.Workflow.run, log, queue, replacing
         )
+        await self._note_setting_off(opening, report)
         return History(self.client, handle.id, handle.result_run_id)
+
+    async def _note_setting_off(self, opening: Reporter, report: ActivityResult) -> None:
+        if self.outside:
+            with suppress(StoreError):  # the workers have the run, and will say so at its stop
+                await as_async(keep_stop)(log_after(opening.task, report))
 
     async def _follow(self, history: History, host: InProcessHost) -> None:
         if self.outside:

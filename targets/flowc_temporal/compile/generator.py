@@ -54,13 +54,13 @@ class TemporalTarget(Target):
 
     async def delete_runs(self, store: Store, runs: Sequence[tuple[str, str]]) -> None:
         """Deletes their payloads. Temporal deletes closed workflows by itself."""
-        from flowc_temporal.runtime.payloads import Payloads
+        from flowc_temporal.runtime.folder import Folder
 
         for _, run_id in runs:
             if info := await store.io(store.info, run_id):
                 if info.status in UNFINISHED:
                     await self.cancel_run(store, run_id)
-                await store.io(Payloads(run_key(info)).delete)
+                await store.io(Folder(run_key(info)).delete)
 
 
 def _activity(node: str) -> str:

@@ -35,6 +35,11 @@ def type_name(name: str) -> str:
     return f"flowc.{name}" if name.startswith("__temporal") else name
 
 
+def is_listed(key: str) -> bool:
+    """Whether it is a `run_key`. A plain client's run has a slash and an execution's id last."""
+    return "@" in key.rpartition("/")[2]
+
+
 def run_key(info: RunInfo) -> str:
     """Tells a run from others with its id, which other stores may hold."""
     return f"{info.run_id[:LONGEST_ID]}@{digest([info.flow, info.run_id, info.created])}"

@@ -2,6 +2,7 @@
 
 from flowc_temporal.runtime.activities import FlowActivities
 from flowc_temporal.runtime.connection import TemporalUnavailable, connect
+from flowc_temporal.runtime.sealing import sealed
 from flowc_temporal.runtime.worker import WORKER_OPTIONS, serve
 from flowc_temporal.runtime.workflow import FlowWorkflow
 
@@ -11,5 +12,6 @@ __all__ = [
     "FlowWorkflow",
     "TemporalUnavailable",
     "connect",
+    "sealed",
     "serve",
 ]

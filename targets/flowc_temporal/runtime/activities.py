@@ -26,6 +26,7 @@ from flowc.engine import (
 from flowc_temporal.runtime.answers import checked_replies
 from flowc_temporal.runtime.attempt import Attempt
 from flowc_temporal.runtime.hosts import Host, WorkerHost
+from flowc_temporal.runtime.liveness import lost_after
 from flowc_temporal.runtime.log import (
     ANSWER,
     BEGIN,
@@ -58,6 +59,7 @@ class FlowActivities:
         max_steps: int | None = None,
         concurrency: int | None = None,
     ) -> None:
+        lost_after()  # a bad setting is refused now, and not by each workflow
         self.deployment = Deployment(
             self.flow,
             self.wiring,
@@ -132,7 +134,8 @@ class FlowActivities:
     @activity.defn(name=ANSWER)
     async def flowc_answer(self, task: Any) -> Any:
         async def answer(steps: Supersteps, _: Attempt) -> None:
-            await steps.run.rehearse(replies := checked_replies(steps.run, sent_with(task)))
+            replies = checked_replies(steps.run, await sent_with(task))
+            await steps.run.rehearse(replies)
             steps.run.start(replies)
 
         return await _move(self.host, task, answer)

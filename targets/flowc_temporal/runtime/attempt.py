@@ -14,20 +14,19 @@ from contextvars import ContextVar
 from typing import Any
 
 from temporalio import activity
-from temporalio.client import AsyncActivityCancelledError
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowc.engine import LINGER, FlowcError, Record, as_async
+from flowc_temporal.runtime.compat import IN_FLIGHT, store_details
 from flowc_temporal.runtime.connection import patiently
+from flowc_temporal.runtime.liveness import disturbances, lost_after
 from flowc_temporal.runtime.log import ActivityInput, ActivityResult
 from flowc_temporal.runtime.payloads import ROOM
 from flowc_temporal.runtime.reporting import Reporter
 
-#: Seconds between heartbeats, with and without new work to keep. A cancel comes with their reply.
-BEAT, _IDLE_BEAT = 0.1, 1.0
-#: How long a heartbeat may take to reach the server, in seconds.
-_IN_FLIGHT = 0.05
+#: Seconds between looks for finished work, which a heartbeat then keeps.
+BEAT = 0.1
 _current: ContextVar[Attempt] = ContextVar("attempt")
 
 
@@ -65,7 +64,9 @@ class Attempt(Reporter):
         self._working: asyncio.Task[Any] | None = None
         self._kept, self._kept_count = self.carried, 0
         self._workers_loop = asyncio.get_running_loop()
-        self._beating, self._last_beat = asyncio.Lock(), 0.0
+        self._beating, self._has_news = asyncio.Lock(), False
+        #: When the SDK last got a heartbeat to send, and that or the start of Temporal's attempt.
+        self._last_sent = self._last_beat = 0.0
         #: Of Temporal's latest attempt at the activity, which may be waiting for this work.
         self._token = self.info.task_token
         self._client = activity.client()
@@ -85,16 +86,28 @@ class Attempt(Reporter):
 
     async def reported(self) -> ActivityResult:
         """Heartbeats until the work reports."""
-        finished, last = asyncio.wrap_future(self.finished), time.monotonic()
-        self._token = activity.info().task_token
+        self._token, self._last_beat = activity.info().task_token, time.monotonic()
+        hearing = asyncio.create_task(self._hear_news())
+        try:
+            return await self._beat_until_reported()
+        finally:
+            hearing.cancel()
+
+    async def _hear_news(self) -> None:
+        """The SDK learns of a cancel from the reply to a heartbeat."""
+        async for _ in disturbances():
+            self._has_news = True
+
+    async def _beat_until_reported(self) -> ActivityResult:
+        finished = asyncio.wrap_future(self.finished)
         finished.add_done_callback(lambda _: finished.cancelled() or finished.exception())
+        longest_silence = (self.info.heartbeat_timeout or lost_after()).total_seconds() / 2
         while not finished.done():
             try:
                 await asyncio.wait([finished], timeout=BEAT)
-                due = len(self.records) > self._kept_count or time.monotonic() > last + _IDLE_BEAT
-                if due and not finished.done():
+                is_due = self._has_news or time.monotonic() > self._last_beat + longest_silence
+                if not finished.done() and (is_due or self._unkept(len(self.records))):
                     await self._beat()
-                    last = time.monotonic()
             except asyncio.CancelledError:
                 why = activity.cancellation_details()
                 if why and why.cancel_requested:
@@ -152,20 +165,17 @@ class Attempt(Reporter):
         async with self._beating:
             await self._keep_new_records()
             activity.heartbeat(self._kept)
-            self._last_beat = time.monotonic()
+            self._last_sent = self._last_beat = time.monotonic()
+            self._has_news = False
 
     async def _save(self, count: int) -> None:
-        """Sends a heartbeat itself, as the SDK sends its own later and awaits no reply."""
-
         async def send() -> None:
-            handle = self._client.get_async_activity_handle(task_token=self._token)
-            with suppress(AsyncActivityCancelledError):  # it is stored, and the SDK will hear too
-                await handle.heartbeat(self._kept)
+            await store_details(self._client, self._token, self._kept)
 
         async with self._beating:
             if self._saved_count < count:  # or else it has shared another call's heartbeat
                 # The SDK's last one must not overtake this one.
-                await asyncio.sleep(self._last_beat + _IN_FLIGHT - time.monotonic())
+                await asyncio.sleep(self._last_sent + IN_FLIGHT - time.monotonic())
                 await self._keep_new_records()
                 await patiently(send, also=self._is_retried)
                 self._saved_count = self._kept_count
@@ -174,11 +184,12 @@ class Attempt(Reporter):
         """Whether Temporal has given up on an attempt, and the next will take over this work."""
         return self._outlives and error.status == RPCStatusCode.NOT_FOUND
 
+    def _unkept(self, count: int) -> list[Record]:
+        """A retry merges and ends the run again, so it needs only the journal and the ledger."""
+        return [r for r in self.records[self._kept_count : count] if r["type"] in ("entry", "call")]
+
     async def _keep_new_records(self) -> None:
-        count = len(self.records)
-        # A retry merges and ends the run again, so it needs no more than the journal and ledger.
-        new = self.records[self._kept_count : count]
-        if new := [record for record in new if record["type"] in ("entry", "call")]:
+        if new := self._unkept(count := len(self.records)):
             fit, pack = self.payloads.fit, self.payloads.pack
             self._kept = await as_async(lambda: fit(self._kept + pack(new), ROOM))()
         self._kept_count = count

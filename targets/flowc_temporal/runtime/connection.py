@@ -9,8 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -18,8 +17,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from flowc.engine import UsageError
 
 T = TypeVar("T")
-#: How long to wait for the server, and for outside workers to start, in seconds.
-_CONNECT_TIMEOUT, WORKER_WAIT = 5, 10
+#: How long to wait for the server, in seconds.
+_CONNECT_TIMEOUT = 5
 #: How long a call is repeated while the server is away, in seconds.
 _PATIENCE = 600
 _PASSING = {
@@ -71,21 +70,6 @@ async def connect() -> Client:
             "or set TEMPORAL_ADDRESS (and TEMPORAL_TLS or TEMPORAL_API_KEY) for yours."
         ) from error
     return client
-
-
-async def await_workers(client: Client, task_queue: str) -> None:
-    """Returns once a worker polls the queue. A run would otherwise wait for one in silence."""
-    request = DescribeTaskQueueRequest(
-        namespace=client.namespace, task_queue=TaskQueue(name=task_queue)
-    )
-    for _ in range(WORKER_WAIT * 10):
-        if (await patiently(lambda: client.workflow_service.describe_task_queue(request))).pollers:
-            return
-        await asyncio.sleep(0.1)
-    raise TemporalUnavailable(
-        f"No worker polls the task queue {task_queue!r}. Start one with `flowc worker FLOW`. "
-        "A worker whose flow has another shape polls another queue."
-    )
 
 
 async def patiently(

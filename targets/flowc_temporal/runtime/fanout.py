@@ -45,6 +45,7 @@ class WorkflowDispatcher(RemoteDispatcher):
         client, info = activity.client(), self._attempt.info
         task = self._attempt.task.copy()
         task.pop("room", None)
+        task.pop("carried", None)
         task["given"] = await self.share(job | {"execution": self._execution})
         self._sent[id] += 1
         mark = digest([info.workflow_run_id, info.activity_id, id, self._sent[id]], 10)

@@ -29,11 +29,11 @@ class SharedGuards(Ledger):
         self._ledger.add(entry)
         held = self._held.pop(entry.call_id, [])
         if held and not entry.counts:
-            with self._payloads.folder() as (files, _):
+            with self._payloads.folder.opened() as (files, _):
                 files.rm(held)
 
     def _take(self, name: str, limit: int, call_id: str) -> bool:
-        with self._payloads.folder(create=True) as (files, folder):
+        with self._payloads.folder.opened(create=True) as (files, folder):
             receipt = f"{folder}/{name}.{digest(call_id, 12)}"
             if files.exists(receipt):  # the call is being resumed
                 place = files.cat_file(receipt).decode()

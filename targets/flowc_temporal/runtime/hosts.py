@@ -25,15 +25,25 @@ from flowc.engine import (
     Run,
     Scopes,
     Supersteps,
+    digest,
     open_run,
 )
-from flowc_temporal.compile.names import shape_digest
+from flowc_temporal.compile.names import is_listed
 from flowc_temporal.runtime.attempt import Attempt
 from flowc_temporal.runtime.fanout import WorkflowDispatcher
 from flowc_temporal.runtime.guards import SharedGuards
 from flowc_temporal.runtime.late import PayloadLateResults
-from flowc_temporal.runtime.log import ActivityInput, ActivityResult, restored, sent_with
+from flowc_temporal.runtime.log import (
+    ANSWER,
+    ActivityInput,
+    ActivityResult,
+    log_after,
+    misfit,
+    restored,
+    sent_with,
+)
 from flowc_temporal.runtime.payloads import total
+from flowc_temporal.runtime.stops import keep_stop
 
 Work = Callable[[Attempt], Awaitable[Callable[[], ActivityResult]]]
 #: How many runs a worker keeps in memory, and for how many seconds after it last saw each.
@@ -123,8 +133,10 @@ class WorkerHost(Host):
         self._replicas: MutableMapping[str, _Replica] = TTLCache(_CACHED, _CACHED_FOR)
 
     async def perform(self, task: ActivityInput, work: Work) -> ActivityResult:
-        if task["settings"]["shape"] != shape_digest(self.flow):
-            raise ApplicationError(f"This worker's {self.flow.name!r} has another shape.")
+        if why := misfit(self.flow, task):
+            raise ApplicationError(why)
+        if is_listed(task["settings"]["key"]):
+            work = partial(_keeping_stops, work)
         attempt = Attempt(task, work, self.loop or asyncio.get_running_loop(), outlives=False)
         try:
             return await attempt.reported()
@@ -136,9 +148,11 @@ class WorkerHost(Host):
     async def begin(self, attempt: Attempt) -> Run:
         """Also puts this worker's options in the task's settings, for the whole run."""
         settings, options = attempt.task["settings"], await self._deployment.options()
-        settings["run_id"] = self._deployment.run_id(settings["run_id"])
+        named, run_id = self._deployment.run_id, settings["run_id"]
+        settings["unique_id"] = named(f"{run_id}@{digest(settings['key'], 8)}")
+        settings["run_id"] = named(run_id)
         settings["max_steps"], settings["concurrency"] = options.max_steps, options.concurrency
-        order = Begin(JsonData(sent_with(attempt.task)), settings["run_id"])
+        order = Begin(JsonData(await sent_with(attempt.task)), settings["run_id"])
         run = open_run(self.flow, options, None, order, "").run
         attempt.payloads.secrets = run.session.secrets
         attempt.records.append(run.first_record())
@@ -169,6 +183,7 @@ class WorkerHost(Host):
             assert replica.run is not None
             run = replica.run.fork(options, scopes)
         session, attempt.payloads.secrets = run.session, run.session.secrets
+        session.unique_id = settings.get("unique_id", run.id)
         session.ledger = SharedGuards(session.ledger, attempt.payloads, replica.tried)
         for record in await attempt.payloads.fetch(attempt.carried):
             session.apply(record)
@@ -187,3 +202,15 @@ class WorkerHost(Host):
             for record in records:
                 run.apply(record)
         replica.run = run
+
+
+async def _keeping_stops(work: Work, attempt: Attempt) -> Callable[[], ActivityResult]:
+    write = await work(attempt)
+
+    def write_and_keep() -> ActivityResult:
+        report = write()
+        if report.get("status", "running") != "running" or attempt.info.activity_type == ANSWER:
+            keep_stop(log_after(attempt.task, report))
+        return report
+
+    return write_and_keep

@@ -23,9 +23,7 @@ class PayloadLateResults(LateResults):
 
     def expect(self, name: str) -> Callable[[Ending], None]:
         def keep(ending: Ending) -> None:
-            with self._payloads.folder(create=True) as (files, folder):
-                files.pipe_file(f"{folder}/{name}.part", dumps(ending).encode())
-                files.mv(f"{folder}/{name}.part", f"{folder}/{name}")  # never seen half written
+            self._payloads.folder.write(name, dumps(self._payloads.pack([ending])).encode())
 
         return keep
 
@@ -36,7 +34,8 @@ class PayloadLateResults(LateResults):
         return "running" if waited < PATIENCE else "unknown"
 
     def _read(self, name: str) -> Ending | None:
-        with self._payloads.folder() as (files, folder):
-            files.invalidate_cache(folder)
-            path = f"{folder}/{name}"
-            return json.loads(files.cat_file(path)) if files.exists(path) else None
+        if (data := self._payloads.folder.read(name)) is None:
+            return None
+        kept = json.loads(data)  # format 1 has the ending itself
+        ending: Ending = self._payloads.unpack(kept)[0] if isinstance(kept, list) else kept
+        return ending

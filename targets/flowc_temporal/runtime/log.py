@@ -19,15 +19,23 @@ from flowc.engine import (
     Resume,
     Run,
     RunLog,
+    as_async,
     open_run,
     shape_of,
 )
-from flowc_temporal.runtime.payloads import Part
+from flowc_temporal.compile.names import shape_digest
+from flowc_temporal.runtime.payloads import Part, total
+from flowc_temporal.runtime.sealing import is_sealed_message, opened
 
 BEGIN, GATES, MERGE, ANSWER, BRANCH, CANCEL = (
     f"flowc.{name}" for name in ("begin", "gates", "merge", "answer", "branch", "cancel")
 )
 PROCEED = "flowc.proceed"
+#: Of these messages and their records. A worker leaves a run of a later format to newer workers.
+#: A change to the workflow's own commands needs `workflow.patched` instead, so that runs replay.
+FORMAT = 2
+#: In the place of a branch's task, for a workflow that only shows that a worker is there.
+PING = "ping"
 
 
 class Settings(TypedDict):
@@ -39,6 +47,10 @@ class Settings(TypedDict):
     concurrency: int | None
     #: Whether a runner wants the run's events sent back.
     events: bool
+    #: Whether a runner has left the run to outside workers, which keep its stops.
+    outside: NotRequired[bool]
+    #: What idempotency keys start with, if not `run_id`. A workflow's id can be used again.
+    unique_id: NotRequired[str]
 
 
 class ActivityInput(TypedDict):
@@ -46,6 +58,9 @@ class ActivityInput(TypedDict):
     parts: list[Part]
     #: The size of the log when it was last replaced by a snapshot.
     snapshot: int
+    format: NotRequired[int]
+    #: The journal of an earlier try that Temporal knows as another activity.
+    carried: NotRequired[list[Part]]
     #: Set for a node with siblings: how many bytes it may return inline.
     room: NotRequired[int]
     #: What only this kind of activity needs.
@@ -60,6 +75,7 @@ class ActivityResult(TypedDict):
     notes: list[Part]
     #: A halt or a branch's value, if there is one.
     ending: list[Part]
+    format: NotRequired[int]
     #: Set by a node with siblings, which leaves the rest to the merge.
     node: NotRequired[str]
     #: Set if it was cancelled. The records say what had finished.
@@ -94,6 +110,8 @@ class Log(TypedDict):
     #: How many reports have been folded in.
     reports: int
     shown: dict[str, Any] | None
+    #: The latest that any report has had.
+    format: NotRequired[int]
     #: Those since the last answers.
     refusals: NotRequired[dict[str, str]]
 
@@ -127,17 +145,46 @@ def all_parts(log: Log) -> list[Part]:
     return log["parts"] + [part for visit in log["visits"] for part in visit["records"]]
 
 
+def length_of(log: Log | None) -> int:
+    """How many records the run has made. It only grows."""
+    return total(all_parts(log), "count") if log else 0
+
+
+def misfit(flow: FlowGraph, run: Log | ActivityInput) -> str | None:
+    """Why this worker must leave the run to another."""
+    if run["settings"]["shape"] != shape_digest(flow):
+        return f"This worker's {flow.name!r} has another shape."
+    if run.get("format", 1) > FORMAT:
+        return "A newer flowc has worked on this run. Upgrade this worker."
+    return None
+
+
 def task_for(log: Log) -> ActivityInput:
-    return ActivityInput(settings=log["settings"], parts=all_parts(log), snapshot=log["snapshot"])
+    return ActivityInput(
+        settings=log["settings"],
+        parts=all_parts(log),
+        snapshot=log["snapshot"],
+        format=log.get("format", 1),
+    )
 
 
-def sent_with(task: ActivityInput) -> Any:
+async def sent_with(task: ActivityInput) -> Any:
     """What a client has sent. Format 1 has it as `given`."""
-    return json.loads(task["sent"]) if "sent" in task else task["given"]
+    sent = json.loads(task["sent"]) if "sent" in task else task["given"]
+    return await as_async(opened)(sent) if is_sealed_message(sent) else sent
+
+
+def log_after(task: ActivityInput, report: ActivityResult) -> Log:
+    """The log as the workflow will have it, for an activity that had the run to itself."""
+    log = new_log(task["settings"])
+    log["parts"], log["snapshot"] = task["parts"], task["snapshot"]
+    advance(log, report)
+    return log
 
 
 def advance(log: Log, report: ActivityResult) -> None:
     log["reports"] += 1
+    log["format"] = max(log.get("format", 1), report.get("format", 1))
     earlier = {} if log["status"] == "paused" else log.get("refusals", {})
     log["refusals"] = earlier | report.get("refusals", {})
     if "node" in report:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
-from flowc.engine import Json, Secrets, StoreError, as_async, digest, dumps
+from flowc.engine import Json, LogGap, Secrets, as_async, dumps, holds_secret
+from flowc_temporal.runtime.folder import SHARE_IT, Folder, shown_location
+from flowc_temporal.runtime.sealing import seal, unseal
 
-PAYLOADS_VARIABLE = "FLOWC_PAYLOADS"
 #: The most bytes of records that one activity returns inline, and that a run's log holds inline.
 ROOM, LOG_ROOM = 8_000, 16_000
 _PART_BYTES = 120
@@ -43,7 +42,7 @@ class Payloads:
     """One run's share of the payload store. Its methods block, and raise `StoreError`."""
 
     def __init__(self, key: str) -> None:
-        self._key = key
+        self.folder = Folder(key)
         #: The run's secrets, once the run is at hand.
         self.secrets = Secrets()
 
@@ -53,10 +52,12 @@ class Payloads:
             return []
         text = dumps(records)
         parts = [Part(count=standing_for or len(records), size=len(text), text=text)]
-        # Anyone who can see a workflow can read its history, so secrets stay out of it.
-        if len(text) > room or '"$":"secret"' in text or self.secrets.redact(text) != text:
-            return [self._store(parts)]
-        return parts
+        # Sealed text stays out of the history too, so a workflow's validator never needs the key.
+        if holds_secret(text) or self.secrets.redact(text) != text:
+            parts[0]["text"] = seal(text, self.folder)
+        elif len(text) <= room:
+            return parts
+        return [self._store(parts)]
 
     def fit(self, parts: list[Part], room: int) -> list[Part]:
         """The same records within `room`. Each is stored once, under a shallow tree of keys."""
@@ -88,47 +89,27 @@ class Payloads:
         records: list[Json] = await as_async(self.unpack)(parts, known)
         return records
 
-    def delete(self) -> None:
-        with self.folder() as (files, folder), suppress(FileNotFoundError):
-            files.rm(folder, recursive=True)
-
     def _store(self, parts: list[Part]) -> Part:
         data = dumps(parts).encode()
-        # The random end keeps a second writer from truncating a file that is being read.
+        # The random end keeps a second writer from replacing a file that is being read.
         key = f"{_checksum(data)}-{os.urandom(4).hex()}"
-        with self.folder(create=True) as (files, at), files.open(f"{at}/{key}", "wb") as file:
-            file.write(data)
-            if "file" in files.protocol:
-                file.flush()
-                os.fsync(file.fileno())
+        self.folder.write(key, data)
         return Part(count=total(parts, "count"), size=total(parts, "size"), key=key)
 
     def _read(self, key: str) -> list[Part]:
-        with self.folder() as (files, folder):
-            data = files.cat_file(f"{folder}/{key}")
-            if _checksum(data) != key.partition("-")[0]:
-                raise ValueError(f"payload {key} fails its checksum")
+        data, store = self.folder.read(key), f"The payload store {shown_location()!r}"
+        if data is None:
+            raise LogGap(
+                f"{store} lacks a part of this run ({key}), so its state is unknown. "
+                f"{SHARE_IT} If the part has expired or was deleted, restore it."
+            )
+        if _checksum(data) != key.partition("-")[0]:
+            raise LogGap(f"{store} has a part of this run ({key}) that fails its checksum.")
         parts: list[Part] = json.loads(data)
+        for part in parts:
+            if "text" in part:
+                part["text"] = unseal(part["text"], self.folder)
         return parts
-
-    @contextmanager
-    def folder(self, *, create: bool = False) -> Iterator[tuple[Any, str]]:
-        """The `fsspec` file system, and the run's folder in it."""
-        import fsspec
-
-        location = os.environ.get(PAYLOADS_VARIABLE) or "~/.flowc/payloads"
-        try:
-            files, root = fsspec.url_to_fs(location)
-            folder = f"{root.rstrip('/')}/{digest(self._key, 16)}"
-            if create and "file" in files.protocol:
-                Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-            yield files, folder
-        except Exception as error:  # each file system has errors of its own
-            shown = location.rpartition("@")[2].partition("?")[0]  # without credentials
-            raise StoreError(
-                f"The payload store {shown!r} cannot be used ({type(error).__name__}: {error}). "
-                f"Set {PAYLOADS_VARIABLE} to one folder or URL for all clients and workers."
-            ) from error
 
 
 def _checksum(data: bytes) -> str:

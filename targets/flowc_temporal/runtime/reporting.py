@@ -18,7 +18,7 @@ from flowc.engine import (
     plain,
     publish,
 )
-from flowc_temporal.runtime.log import ActivityInput, ActivityResult
+from flowc_temporal.runtime.log import FORMAT, ActivityInput, ActivityResult
 from flowc_temporal.runtime.payloads import LOG_ROOM, ROOM, Part, Payloads, total
 from flowc_temporal.runtime.results import shown_result
 
@@ -31,7 +31,7 @@ class Reporter:
     def __init__(self, task: ActivityInput, carried: list[Part] | None = None) -> None:
         self.task, self.payloads = task, Payloads(task["settings"]["key"])
         #: Records that a lost attempt had made. They come before `records`.
-        self.carried = carried or []
+        self.carried = carried or task.get("carried", [])
         self.records: list[Record] = []
         self.notes: list[Json] = []
         self.ending: list[Json] = []
@@ -71,6 +71,7 @@ class Reporter:
             records=self.payloads.fit(self.carried + pack(self.records, room), room + 200),
             notes=pack(self.notes, room),
             ending=pack(self.ending, room),
+            format=FORMAT,
         )
         for id, why in islice(self._refusals.items(), 1):  # as a runner, it tells of the first
             report["refusals"] = {id: f"Invalid answer to {id!r}: {why}"[:_REFUSAL_ROOM]}

@@ -14,8 +14,9 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from flowc.engine import FlowGraph, Options, ResumeError, Run, ready_among
-from flowc_temporal.compile.names import is_runners_queue, shape_digest, type_name
+from flowc_temporal.compile.names import is_listed, is_runners_queue, shape_digest, type_name
 from flowc_temporal.runtime.answers import checked_replies
+from flowc_temporal.runtime.liveness import lost_after
 from flowc_temporal.runtime.log import (
     ANSWER,
     BEGIN,
@@ -23,23 +24,26 @@ from flowc_temporal.runtime.log import (
     CANCEL,
     GATES,
     MERGE,
+    PING,
     PROCEED,
     ActivityInput,
     ActivityResult,
     Log,
     advance,
     first_settings,
+    misfit,
     new_log,
     restored,
     task_for,
 )
 from flowc_temporal.runtime.payloads import ROOM, Payloads, weight
 from flowc_temporal.runtime.results import shown_requests, shown_result
+from flowc_temporal.runtime.sealing import is_sealed_message
 
-#: A worker that is silent for this long has lost its activities to the others.
-HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 #: Nodes have retries and timeouts of their own. These are for lost workers.
 _RETRIES = RetryPolicy(timedelta(seconds=0.2), 2, timedelta(seconds=10), maximum_attempts=20)
+#: What a run waits out, and the seconds between its tries.
+_MENDABLE, _FIRST_WAIT, _LONGEST_WAIT = ("MissingKey", "LogGap"), 2, 600
 _NO_TIMEOUT = timedelta(days=3650)
 _HISTORY_EVENTS, _HISTORY_BYTES = 2_000, 8_000_000
 #: Siblings: the most in a superstep, the most in flight, and the bytes that they share.
@@ -58,7 +62,9 @@ class FlowWorkflow:
     async def begin(self, input: Any, log: Log | None) -> None:
         """Begins a run from its input, or takes one over from its log."""
         info = workflow.info()
-        key = f"{info.workflow_id}/{info.first_execution_run_id}"
+        # A retried workflow is the same run, but each of a cron schedule is another.
+        execution = info.run_id if info.cron_schedule else info.first_execution_run_id
+        key = f"{info.workflow_id}/{execution}"
         settings = first_settings(info.workflow_id, key, shape_digest(self.flow))
         self._log = log or new_log(settings)
         if log is None:
@@ -79,9 +85,9 @@ class FlowWorkflow:
         while log["status"] in ("running", "paused"):
             if workflow.cancellation_reason() is not None:
                 raise asyncio.CancelledError
-            if log["settings"]["shape"] != shape_digest(self.flow):
+            if why := misfit(self.flow, log):
                 # Unlike an ApplicationError, this leaves the run for another worker.
-                raise RuntimeError(f"This worker's {self.flow.name!r} has another shape.")
+                raise RuntimeError(why)
             if self._answering:
                 await workflow.wait_condition(lambda: not self._answering)
             elif _history_is_full():
@@ -128,9 +134,9 @@ class FlowWorkflow:
             ]
             await self._advance(MERGE, halted)
 
-    async def run_branch(self, task: ActivityInput) -> ActivityResult:
+    async def run_branch(self, task: Any) -> ActivityResult | None:
         """Has some worker run one item, task or sub-flow node, for a node that waits for it."""
-        return await self._activity(BRANCH, task)
+        return None if task == PING else await self._activity(BRANCH, task)
 
     async def result(self) -> dict[str, Any]:
         """How the run ended. A failed run fails its workflow."""
@@ -145,10 +151,7 @@ class FlowWorkflow:
         """Answers all or some of the pending requests, by id. A refusal changes nothing."""
         self._answering = True
         try:
-            report = await workflow.execute_activity(
-                ANSWER, self._task_with(answers), **_ACTIVITY_OPTIONS
-            )
-            advance(self._log, report)
+            advance(self._log, await _execute(ANSWER, self._task_with(answers)))
         except ActivityError as error:
             raise error.cause or error from None
         finally:
@@ -158,7 +161,7 @@ class FlowWorkflow:
     def _check_answers(self, answers: dict[str, Any]) -> None:
         self._check_paused()
         # A validator must be quick, so what needs the payload store is left to the activity.
-        if all("text" in part for part in self._log["parts"]):
+        if all("text" in part for part in self._log["parts"]) and not is_sealed_message(answers):
             try:
                 checked_replies(self._restored(), answers)
             except ResumeError as error:
@@ -177,7 +180,7 @@ class FlowWorkflow:
 
     @workflow.query
     def status(self) -> str:
-        status = self._log["status"]
+        status = self._log["status"] if hasattr(self, "_log") else "running"
         if status in ("running", "paused") and workflow.cancellation_reason() is not None:
             return "canceled"
         return "failed" if self._broken else status
@@ -237,23 +240,36 @@ class FlowWorkflow:
             await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None)
 
     async def _activity(self, name: str, task: ActivityInput) -> ActivityResult:
-        try:
-            report: ActivityResult = await workflow.execute_activity(
-                name, task, **_ACTIVITY_OPTIONS
-            )
-        except ActivityError:
-            self._broken = True
-            raise
-        return report
+        wait = _FIRST_WAIT
+        while True:
+            try:
+                return await _execute(name, task)
+            except ActivityError as error:
+                cause = error.cause
+                # A runner can resume a failed workflow. A plain client's run would be lost.
+                if not (isinstance(cause, ApplicationError) and cause.type in _MENDABLE) or (
+                    is_listed(task["settings"]["key"]) or workflow.cancellation_reason() is not None
+                ):
+                    self._broken = True
+                    raise
+            workflow.logger.warning("The run waits: %s", cause.message)
+            task = task.copy()
+            task["carried"] = cause.details[0]
+            await workflow.sleep(wait, summary=cause.message[:200])
+            wait = min(2 * wait, _LONGEST_WAIT)
 
 
-_ACTIVITY_OPTIONS: dict[str, Any] = {
-    "start_to_close_timeout": _NO_TIMEOUT,
-    "heartbeat_timeout": HEARTBEAT_TIMEOUT,
-    "retry_policy": _RETRIES,
-    # A cancelled activity still reports what it had finished.
-    "cancellation_type": workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-}
+async def _execute(name: str, task: ActivityInput) -> ActivityResult:
+    report: ActivityResult = await workflow.execute_activity(
+        name,
+        task,
+        start_to_close_timeout=_NO_TIMEOUT,
+        heartbeat_timeout=lost_after(),
+        retry_policy=_RETRIES,
+        # A cancelled activity still reports what it had finished.
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+    )
+    return report
 
 
 def _history_is_full() -> bool:
