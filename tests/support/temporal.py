@@ -1,5 +1,6 @@
 """Temporal's own development server, on a free port of the loopback interface."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -91,6 +92,19 @@ def workers(server, flow, count, **env):
         for process in processes:
             process.kill()
             process.wait()
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+async def pending_of(handle):
+    """A workflow's requests, once it has paused."""
+    while not (pending := await handle.query("pending")):
+        await asyncio.sleep(0.02)
+    return pending
 
 
 def with_a_worker_beside(module, **options):

@@ -10,19 +10,13 @@ from collections import Counter
 import pytest
 from support import cluster_flows
 from support.cluster_flows import marks
-from support.temporal import TemporalServer, workers
+from support.temporal import TemporalServer, until, workers
 
 from flowc import compile_flow
 
 FILE = cluster_flows.__file__
 SQUARES = [n * n for n in range(30)]
 LOG = ["[10000, 10201, 12100] with the worker's deps", f"sum {sum(SQUARES)}"]
-
-
-async def until(condition):
-    async with asyncio.timeout(120):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def started(folder):

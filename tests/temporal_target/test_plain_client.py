@@ -8,6 +8,7 @@ from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, SecretStr
+from support.temporal import pending_of
 
 from flowc import END, Flow, Merge, compile_flow
 
@@ -73,9 +74,7 @@ async def started(client, input):
 
 
 async def next_request(handle):
-    while not (pending := await handle.query("pending")):
-        await asyncio.sleep(0.02)
-    return pending[0]
+    return (await pending_of(handle))[0]
 
 
 async def refusal(handle, answers):

@@ -195,7 +195,7 @@ class TemporalClient(NativeClient[S]):
             failures = [pending.last_failure for pending in described.pending_activities]
             if described.pending_workflow_task.attempt > 1:
                 events = (await handle.fetch_history()).events
-                failures += [e.workflow_task_failed_event_attributes.failure for e in events[-2:]]
+                failures += [e.workflow_task_failed_event_attributes.failure for e in events]
             for failure in failures:
                 if failure.HasField("application_failure_info"):
                     raise ClientMisled(f"The generated worker fails: {failure.message}")
