@@ -41,7 +41,7 @@ from flowc.kernel.records import Record
 from flowc.kernel.refit import changed_flow
 from flowc.kernel.result import FlowResult
 from flowc.kernel.run import Run
-from flowc.kernel.session import DEFAULT_MAX_STEPS, Options, Session
+from flowc.kernel.session import DEFAULT_MAX_STEPS, Options
 from flowc.parsing import parse_json
 from flowc.requests import Answer, Paused, Reply, Request, as_json_reply, reply_from_dict
 from flowc.runners.base import Replies, Runner, RunnerOptions
@@ -123,7 +123,6 @@ __all__ = [
     "Sealer",
     "Secrets",
     "Seen",
-    "Session",
     "SqlStore",
     "StaleCode",
     "Store",
