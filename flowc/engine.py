@@ -54,7 +54,7 @@ from flowc.state.shown import shown_state
 from flowc.state.state import apply_delta
 from flowc.stores import StoreLocation, open_store
 from flowc.stores.base import UNFINISHED, RunInfo, Store
-from flowc.stores.sql import BUSY_TIMEOUT, SqlStore
+from flowc.stores.engine_database import EngineDatabase, EngineTables
 from flowc.tools.executor import Executor
 from flowc.tools.functions import arity, as_async
 from flowc.tools.ledger import Ledger, LedgerEntry
@@ -62,7 +62,6 @@ from flowc.tools.loop import KeptLoop
 from flowc.tools.tool import Tool
 
 __all__ = [
-    "BUSY_TIMEOUT",
     "DEFAULT_MAX_STEPS",
     "END",
     "HALTS",
@@ -77,6 +76,8 @@ __all__ = [
     "Codec",
     "Deployment",
     "Ending",
+    "EngineDatabase",
+    "EngineTables",
     "Event",
     "Executor",
     "FlowError",
@@ -123,7 +124,6 @@ __all__ = [
     "Sealer",
     "Secrets",
     "Seen",
-    "SqlStore",
     "StaleCode",
     "Store",
     "StoreError",

@@ -10,7 +10,7 @@ import pytest
 from support import archived, archived_agents
 
 from flowc import compile_flow
-from flowc.stores.sql import FORMAT
+from flowc.stores.tables import FORMAT
 
 ARCHIVE = Path(__file__).parent / "stored_runs"
 LOG = ["a", "B", "charged 4.50", "thanked"]

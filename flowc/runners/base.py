@@ -284,15 +284,16 @@ class Runner(ABC, Generic[S]):
         run.status, run.error = "running", None
         if self.store.durable:
             run.session.sinks.append(partial(self._log, run.id))
-            run.session.save = self._stored
+            run.session.save = partial(self._stored, run.id)
             run.session.late_results = StoredLateResults(self.store, run.id)
         self._active[run.id] = active
         return active
 
-    async def _stored(self) -> None:
+    async def _stored(self, run_id: str) -> None:
         """Returns once the records that `_log` has queued are on disk."""
         await asyncio.sleep(0)  # other calls and runs that are at this point then share the write
         self.store.flush()
+        self.store.confirm(run_id)
 
     def _spawn(self, active: ActiveRun) -> asyncio.Task[FlowResult[S]]:
         run_id = active.run.id

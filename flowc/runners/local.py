@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar, Unpack
 
 from flowc.ir.graph import FlowOf
@@ -27,7 +28,7 @@ class FlowRunner(Runner[S]):
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
         if self.store.durable:
             # No node runs before the last step, or the replies that let it run, are on disk.
-            run.session.barrier = self._stored
+            run.session.barrier = partial(self._stored, run.id)
         else:
             self._in_memory[run.id] = run
         for record in refitting:

@@ -18,7 +18,7 @@ from flowc.kernel.result import FlowCheckpoint
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
 from flowc.state.codec import digest
-from flowc.stores.base import UNFINISHED, Release, RunInfo, Store
+from flowc.stores.base import UNFINISHED, Release, RunInfo, Store, thread_claim
 
 #: Outlasts a process that holds a claim only to see whether the run is alive, in seconds.
 _CLAIM_WAIT = 0.05
@@ -132,7 +132,7 @@ class Registry:
 
     def claim_thread(self, thread: str) -> Release:
         """Keeps others from beginning a run on a thread that is free."""
-        release = self.store.claim(f"thread\n{self.graph.name}\n{thread}")
+        release = self.store.claim(thread_claim(self.graph.name, thread))
         if release is None:
             raise ThreadBusy(f"Thread {thread!r} is starting another run. Wait for that one.")
         try:

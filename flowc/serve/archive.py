@@ -1,7 +1,7 @@
 """Keeps tasks in tables beside their runs, so that a report is stored no later than its step.
 
 A task is a row of `flowc_tasks` and its parts: its input, its outcome, each execution and each
-call. A submitted canvas is kept once, however many tasks run it.
+call. A submitted canvas is kept once, however many tasks run it. What may hold a key is sealed.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from typing import Any
 from flowc.canvas.executions import Execution
 from flowc.serve.task import Call, Task, fields_of
 from flowc.state.codec import dumps
+from flowc.state.sealing import holds_secret, is_sealed
+from flowc.state.secrets import MASK
 from flowc.stores.base import Store
 from flowc.stores.sql import SqlStore, Statement
 
@@ -68,23 +70,26 @@ class Archive:
     def add(self, task: Task, canvas: str | None) -> None:
         """`canvas` is the submitted text, as a JSON string."""
         row = (task.id, task.flow, task.canvas, task.status, dumps(task.heading()))
+        add = "INSERT INTO flowc_tasks (id, flow, canvas, status, heading) VALUES (?, ?, ?, ?, ?)"
         keep = "INSERT INTO flowc_canvases VALUES (?, ?) ON CONFLICT DO NOTHING"
+        is_secret = MASK in dumps(task.inputs) or holds_secret(dumps(task.given))
         self._tables.defer(
-            ("INSERT INTO flowc_tasks (id, flow, canvas, status, heading) VALUES (?,?,?,?,?)", row),
-            _part(task, "input", {name: getattr(task, name) for name in _INPUT}),
-            *([(keep, (task.canvas, canvas))] if canvas else []),
+            (f"{add} ON CONFLICT DO NOTHING", row),
+            self._part(task, "input", {name: getattr(task, name) for name in _INPUT}, is_secret),
+            *([(keep, (task.canvas, self._sealed(canvas)))] if canvas else []),
         )
 
     def save(self, task: Task) -> None:
         row = (_listed_status(task), task.ended, dumps(task.heading()), task.id)
+        outcome = {name: getattr(task, name) for name in _OUTCOME}
         self._tables.defer(
             ("UPDATE flowc_tasks SET status = ?, ended = ?, heading = ? WHERE id = ?", row),
-            _part(task, "outcome", {name: getattr(task, name) for name in _OUTCOME}),
+            self._part(task, "outcome", outcome, is_secret=task.unmasked is not None),
         )
 
     def save_record(self, task: Task, record: Execution | Call) -> None:
         kind = "call" if isinstance(record, Call) else "execution"
-        self._tables.defer(_part(task, f"{kind} {record.id}", fields_of(record)))
+        self._tables.defer(self._part(task, f"{kind} {record.id}", fields_of(record)))
 
     def delete(self, ids: Sequence[str]) -> None:
         marks = ", ".join("?" * len(ids))
@@ -114,7 +119,9 @@ class Archive:
             if kind := {"execution": Execution, "call": Call}.get(name.partition(" ")[0]):
                 records.append(kind(**json.loads(body)))
             else:
-                fields |= json.loads(body) | ({"canvas": canvas} if canvas else {})
+                fields |= json.loads(await self._unsealed(body)) | (
+                    {"canvas": canvas} if canvas else {}
+                )
         records.sort(key=lambda record: record.started)
         return Task(
             **fields,
@@ -124,7 +131,7 @@ class Archive:
 
     async def canvas(self, digest: str) -> str:
         rows = await self._read("SELECT text FROM flowc_canvases WHERE digest = ?", digest)
-        return str(json.loads(rows[0][0])) if rows else ""
+        return str(json.loads(await self._unsealed(rows[0][0]))) if rows else ""
 
     async def headings(
         self, limit: int, before: str | None, status: str | None, flow: str | None
@@ -158,6 +165,22 @@ class Archive:
         )
         return [id for (id,) in rows]
 
+    def _part(
+        self, task: Task, name: str, fields: dict[str, Any], is_secret: bool = False
+    ) -> Statement:
+        task.size += len(body := dumps(fields))
+        return (
+            """INSERT INTO flowc_task_parts VALUES (?, ?, ?)
+            ON CONFLICT (task, name) DO UPDATE SET body = excluded.body""",
+            (task.id, name, self._sealed(body) if is_secret else body),
+        )
+
+    def _sealed(self, text: str) -> str:
+        return self._store.sealer.seal(text) if self._store.durable else text
+
+    async def _unsealed(self, text: str) -> str:
+        return await self._store.io(self._store.sealer.unseal, text) if is_sealed(text) else text
+
     async def _read(self, query: str, *parameters: Any) -> list[Any]:
         def read() -> list[Any]:
             self._store.flush()
@@ -168,12 +191,3 @@ class Archive:
 
 def _listed_status(task: Task) -> str:
     return "paused" if task.paused else task.status
-
-
-def _part(task: Task, name: str, fields: dict[str, Any]) -> Statement:
-    task.size += len(body := dumps(fields))
-    return (
-        """INSERT INTO flowc_task_parts VALUES (?, ?, ?)
-        ON CONFLICT (task, name) DO UPDATE SET body = excluded.body""",
-        (task.id, name, body),
-    )

@@ -64,13 +64,18 @@ class Sealer:
         raise MissingKey(
             f"This run holds sealed secrets, and {KEY_VARIABLE} {state}. Set it to the key that "
             "sealed them. If flowc made that key, it is in the store that the run began in, or "
-            f"else in {_key_file()} on that machine. Nothing was changed."
+            f"else in {_key_file()} on that machine. Nothing is lost."
         )
 
+    def forget_key(self) -> None:
+        """The kept key is read again when it is next needed."""
+        self._known = None
+
     def _own_key(self, *, may_make: bool) -> str | None:
-        if self._known is None:
-            self._known = self._kept_key(secrets.token_urlsafe(32) if may_make else None)
-        return self._known
+        # Another thread may look for the key, or forget it, while this one makes it.
+        if key := self._known or self._kept_key(secrets.token_urlsafe(32) if may_make else None):
+            self._known = key
+        return key
 
 
 def users_sealer() -> Sealer:
@@ -107,8 +112,8 @@ def _key_in_file(offered: str | None) -> str | None:
                 os.fsync(draft.fileno())
                 with suppress(FileExistsError):
                     os.link(draft.name, path)
-        with open(path, encoding="utf-8-sig") as file:
-            return file.read().strip()
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            key = file.read().strip()
     except OSError as error:
         if offered is None:
             return None
@@ -116,6 +121,12 @@ def _key_in_file(offered: str | None) -> str | None:
             f"This flow holds secrets, and flowc cannot keep a key for them in {path} "
             f"({error.strerror}). Set {KEY_VARIABLE} to a long random text."
         ) from None
+    if offered and not key:
+        raise MissingKey(
+            f"This flow holds secrets, and the file of their key, {path}, is empty. Restore it, "
+            f"or delete it to get a new key, or set {KEY_VARIABLE} to a long random text."
+        )
+    return key or None
 
 
 @lru_cache(maxsize=16)
@@ -131,7 +142,8 @@ def _cipher(key: str) -> Fernet:
 def _opened(text: str, key: str) -> str | None:
     from cryptography.fernet import InvalidToken
 
+    token = text.removeprefix(_SEALED).encode(errors="replace")
     try:
-        return _cipher(key).decrypt(text.removeprefix(_SEALED)).decode(errors="surrogatepass")
+        return _cipher(key).decrypt(token).decode(errors="surrogatepass")
     except InvalidToken:
         return None

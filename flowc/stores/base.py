@@ -21,6 +21,17 @@ Release = Callable[[], None]
 UNFINISHED = ("running", "crashed", "paused", "failed")
 
 
+def thread_claim(flow: str, thread: str) -> str:
+    """The key to claim while beginning a run on a thread. A run's own key is its id."""
+    return f"thread\n{flow}\n{thread}"
+
+
+def claimed_thread(key: str) -> tuple[str, str] | None:
+    """The flow and the thread, if the key is a `thread_claim`."""
+    flow, _, thread = key.removeprefix("thread\n").rpartition("\n")
+    return (flow, thread) if key == thread_claim(flow, thread) else None
+
+
 @dataclass(slots=True)
 class RunInfo:
     """A run's heading. `pending` and `error` are for showing, with secrets masked."""
@@ -85,6 +96,9 @@ class Store(ABC):
     @abstractmethod
     def claim(self, key: str, wait: float = 0) -> Release | None:
         """Takes `key` until it is released or this process dies. None if another holds it."""
+
+    def confirm(self, key: str) -> None:  # noqa: B027
+        """Raises if this process is known to have lost its claim. It asks no server."""
 
     def append(self, run_id: str, record: Record) -> None:  # noqa: B027
         """Queues a record, which is stored within a few hundredths of a second."""

@@ -1,80 +1,248 @@
 """Runs in a PostgreSQL database, which several machines can share.
 
 A claim is an advisory lock, which the server frees when its connection ends. Writes use that same
-connection, so a process that has lost its claims cannot write either.
+connection, or are fenced by it. A new connection takes back each claim that nobody has used since,
+so a run outlasts a restart of the server, and a process that has lost a run cannot write to it.
 """
 
 from __future__ import annotations
 
 import re
+import time
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from flowc.errors import StoreError, UsageError
-from flowc.stores.base import Release
-from flowc.stores.sql import BUSY_TIMEOUT, Execute, SqlStore, key_hash
+from flowc.ir.shape import Shape
+from flowc.stores.advisory_locks import AdvisoryLocks
+from flowc.stores.base import Release, RunInfo, claimed_thread, thread_claim
+from flowc.stores.sql import BUSY_TIMEOUT, Execute, SqlStore
+from flowc.stores.tables import ADD_BATCH
 
+T = TypeVar("T")
+#: A run's id, revision and time of change, which differ once any process has moved it on.
+Mark = tuple[Any, ...] | None
+#: How long a server that was in use may be away, in seconds.
+RECONNECT_WAIT = 20.0
+#: Outlasts a dropped connection's locks, and a process that only looks whether a run is alive.
+_RETAKE_WAIT = 1.0
 _SETUP_LOCK = 0x666C6F7763
+_LOCK_TIMEOUT = "SELECT set_config('lock_timeout', ?, false)"
 
 
 class PostgresStore(SqlStore):
     dialect = "postgresql"
     serial = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    how_to_keep_apart = (
+        "Give flowc a schema of its own: run `CREATE SCHEMA flowc_store`, and add "
+        "`options=-csearch_path%3Dflowc_store` to the URL's query."
+    )
+    _locks: AdvisoryLocks
 
     def __init__(self, url: str) -> None:
         super().__init__(_without_password(url))
         self.location = url
         self._connection: psycopg.Connection[Any] | None = None
-        self._held: set[int] = set()  # the server would grant a connection its own lock again
+        #: Each claim, with the marks that its run can have unless another process has had it.
+        self._held: dict[str, set[Mark]] = {}
+        self._lost: set[str] = set()
+        self._away_since: float | None = None
+        self._last_batch: Sequence[Any] | None = None
+        #: Also those of engines.
+        self._connections: set[psycopg.BaseConnection[Any]] = set()
+        weakref.finalize(self, _close_all, self._connections)
+
+    # Claims
 
     def _try_claim(self, key: str) -> Release | None:
-        number = int.from_bytes(key_hash(key)[:8], signed=True)
-        with self._lock:
-            if number in self._held:
+        def take(connection: psycopg.Connection[Any]) -> Release | None:
+            if key in self._held or not self._locks.take(key):
                 return None
-            if not self.read("SELECT pg_try_advisory_lock(?::bigint)", number)[0][0]:
-                return None
-            self._held.add(number)
-        return partial(self._release, number)
+            try:
+                self._held[key] = {_mark(connection, key)}
+            except psycopg.Error:
+                self._unlock(key)
+                raise
+            return partial(self._release, key)
 
-    def _release(self, number: int) -> None:
+        return self.with_connection(take)
+
+    def _release(self, key: str) -> None:
         with self._lock:
-            with suppress(StoreError):  # a lost connection has freed it already
-                self.read("SELECT pg_advisory_unlock(?::bigint)", number)
-            self._held.discard(number)
+            if self._held.pop(key, None) and key not in self._lost:
+                self._unlock(key)
+            self._lost.discard(key)
+
+    def _unlock(self, key: str) -> None:
+        with suppress(psycopg.Error):  # a dropped connection has freed it already
+            self._locks.free(key)
+
+    def _retake_claims(self, connection: psycopg.Connection[Any]) -> None:
+        missing, deadline = self._held.keys() - self._lost, time.monotonic() + _RETAKE_WAIT
+        while missing and time.monotonic() < deadline:
+            for key in list(filter(self._locks.take, missing)):
+                missing.remove(key)
+                if _mark(connection, key) not in self._held[key]:
+                    self._lost.add(key)
+                    self._locks.free(key)
+            time.sleep(0.01 if missing else 0)
+        self._lost |= missing
+
+    def confirm(self, key: str) -> None:
+        if key in self._lost:
+            raise StoreError(
+                f"The connection to the store {self.name} was lost for too long, or another "
+                "process took over meanwhile, so this one has stopped. What the store held is "
+                "whole. If the run shows as crashed, resume it."
+            )
+
+    def claimed(self) -> list[str]:
+        return list(self._held)
 
     def claim_descriptors(self) -> Iterable[int]:
-        connection = self._connection
-        return [] if connection is None or connection.closed else [connection.fileno()]
+        return [each.fileno() for each in self._connections.copy() if not each.closed]
 
     def after_fork(self, *, in_child: bool) -> None:
         super().after_fork(in_child=in_child)
         if in_child:
             self._connection = None
             self._held.clear()
+            self._lost.clear()
+
+    # Reads and writes
+
+    def cancel_requested(self, run_id: str) -> bool:
+        requested = super().cancel_requested(run_id)
+        self.confirm(run_id)
+        return requested
 
     def compact(self) -> None:
-        with self._lock, self._transaction(write=False) as execute:
-            execute("VACUUM flowc_log, flowc_runs")
+        self._transact(lambda execute: execute("VACUUM flowc_log, flowc_runs"), write=False)
 
-    def _disconnect(self) -> None:
-        if self._connection is not None and not self._held:
-            self._connection.close()
+    def columns(self, table: str, *, on_path: bool) -> set[str]:
+        name = "?" if on_path else "quote_ident(current_schema()) || '.' || ?"
+        query = f"SELECT attname FROM pg_attribute WHERE attrelid = to_regclass({name})"
+        return {column for (column,) in self.read(query, table)}
 
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[Execute]:
+    def migrating(self) -> Iterator[None]:
+        # An index that is built concurrently waits for every transaction in the database.
+        self.read(_LOCK_TIMEOUT, "0")
+        try:
+            yield
+        finally:
+            self.read(_LOCK_TIMEOUT, f"{BUSY_TIMEOUT}s")
+
+    def _write(
+        self,
+        change: Callable[[Execute], T],
+        info: RunInfo | None = None,
+        shape: Shape | None = None,
+    ) -> T:
+        if info is None:
+            return super()._write(change)
+        with self._lock:
+            mark = (info.run_id, info.revision, info.updated)
+            own = self._held.get(info.run_id, set())
+            own.add(mark)
+            self._held.get(thread_claim(info.flow, info.thread or ""), set()).add(mark)
+            result = super()._write(change, info, shape)
+            own.intersection_update([mark])
+            return result
+
+    def _add_batch(self, execute: Execute, batch: Sequence[Any]) -> None:
+        if batch[0] not in self._lost:
+            cursor = execute(f"{ADD_BATCH} RETURNING number, run_id, checksum", batch)
+            self._last_batch = cursor.fetchone()
+
+    def _transact(self, work: Callable[[Execute], T], *, write: bool) -> T:
+        if not write:
+            return self.with_connection(lambda connection: work(partial(_execute, connection)))
+        committing: list[T] = []
+
+        def attempt(connection: psycopg.Connection[Any]) -> T:
+            execute = partial(_execute, connection)
+            # A commit may arrive though its answer does not. Only a batch must not be repeated.
+            if committing and self._last_batch:
+                query = "SELECT 1 FROM flowc_log WHERE number = ? AND run_id = ? AND checksum = ?"
+                if execute(query, self._last_batch).fetchone():
+                    return committing[0]
+            committing.clear()
+            self._last_batch = None
+            for key in self._lost:
+                if not (key.isprintable() or claimed_thread(key)):  # a claim on the whole store
+                    self.confirm(key)
+            with connection.transaction():
+                committing.append(work(execute))
+            return committing[0]
+
+        return self.with_connection(attempt)
+
+    # Connections
+
+    def with_connection(self, work: Callable[[Any], T]) -> T:
+        with self._lock, self.explained():
+            while True:
+                try:
+                    if self._connection is None or self._connection.closed:
+                        self._connect()
+                    result = work(self._connection)
+                except psycopg.Error:
+                    if self._connection is None or not self._connection.closed:
+                        self._away_since = None
+                        raise
+                    if not self._wait_for_server():
+                        raise
+                else:
+                    self._away_since = None
+                    return result
+
+    def _wait_for_server(self) -> bool:
+        """False once it has been away for too long. From then on, each call tries only once."""
+        if self._away_since is None:
+            self._away_since = time.monotonic()
+        elif time.monotonic() - self._away_since < RECONNECT_WAIT:
+            time.sleep(0.1)
+        else:  # it is not known whether the runs' last records were stored
+            self._lost.update(filter(str.isprintable, self._held))
+            return False
+        return True
+
+    async def connect_engine(self) -> psycopg.AsyncConnection[Any]:
+        """One more connection, for an engine that cannot use the store's. See `fenced`."""
+        connection = await psycopg.AsyncConnection.connect(**self._settings())
+        self._keep(connection)
+        await connection.execute(_LOCK_TIMEOUT.replace("?", "%s"), (f"{BUSY_TIMEOUT}s",))
+        await connection.commit()
+        return connection
+
+    def fenced(self, work: Callable[[str, bool], T], run_id: str | None) -> T:
+        """Calls `work(fence, is_repeat)`, and again if it raises that a connection has dropped.
+
+        Each transaction of `work` begins with the query `fence`, and counts false as a drop.
+        """
+        deadline, is_repeat = time.monotonic() + RECONNECT_WAIT, False
         with self.explained():
-            connection = self._connection
-            if connection is None or not (self._held or _is_alive(connection)):
-                connection = self._connection = self._connect()
-            with connection.transaction() if write else nullcontext():
-                yield partial(_execute, connection)
+            while True:
+                with self._lock:
+                    if is_repeat:
+                        self.read("SELECT 1")  # takes the claims back, if they were dropped too
+                    self.confirm(run_id or "")
+                    fence = self._locks.fence(run_id) if run_id else ""
+                try:
+                    return work(fence, is_repeat)
+                except psycopg.OperationalError as error:
+                    is_drop = (error.sqlstate or "08").startswith(("08", "57P"))
+                    if not is_drop or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.1 if is_repeat else 0)
+                is_repeat = True
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -88,29 +256,61 @@ class PostgresStore(SqlStore):
             cause = " ".join(str(error).split())
             raise self._unusable(cause, "Check the server, its disk and the URL") from None
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        settings: dict[str, Any] = {"connect_timeout": 10} | conninfo_to_dict(self.location)
-        connection = psycopg.connect(autocommit=True, **settings)
-        weakref.finalize(self, connection.close)
+    def _disconnect(self) -> None:
+        if self._connection is not None and not self._held:
+            self._connection.close()
+            self._connection = None
+
+    def _settings(self) -> dict[str, Any]:
+        given = conninfo_to_dict(self.location)
+        return {"connect_timeout": 10, **given, "client_encoding": "UTF8"}
+
+    def _keep(self, connection: psycopg.BaseConnection[Any]) -> None:
+        self._connections -= {each for each in self._connections.copy() if each.closed}
+        self._connections.add(connection)
+
+    def _connect(self) -> None:
+        self._keep(connection := psycopg.connect(autocommit=True, **self._settings()))
         execute = partial(_execute, connection)
-        execute(f"SET lock_timeout = {int(BUSY_TIMEOUT * 1000)}")
-        if execute("SELECT to_regclass('flowc_format')").fetchone()[0] is None:
-            with connection.transaction():
-                execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
-                self._prepare(execute)
-        self._check_format(execute)
-        return connection
+        try:
+            execute(_LOCK_TIMEOUT, (f"{BUSY_TIMEOUT}s",))
+            # A connection that holds claims is not idle. Older servers lack this setting.
+            execute(
+                """SELECT set_config(name, '0', false) FROM pg_settings
+                WHERE name = 'idle_session_timeout'"""
+            )
+            if execute("SELECT to_regclass('flowc_format')").fetchone()[0] is None:
+                with connection.transaction():
+                    execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
+                    self._prepare(execute)
+            self._check_format(execute)
+            self._locks = AdvisoryLocks(execute)
+            self._retake_claims(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        self._forget_contents()
 
 
 def _execute(connection: psycopg.Connection[Any], query: str, parameters: Any = None) -> Any:
     return connection.execute(query.replace("?", "%s").encode(), parameters or None)
 
 
-def _is_alive(connection: psycopg.Connection[Any]) -> bool:
-    """False if the server has restarted, or dropped the connection while it was idle."""
-    with suppress(psycopg.OperationalError):
-        connection.execute("")
-    return not connection.closed
+def _mark(connection: psycopg.Connection[Any], key: str) -> Mark:
+    """Of the run that `key` claims, or of the newest on the thread that it claims."""
+    thread = claimed_thread(key)
+    if not (thread or key.isprintable()):
+        return None
+    where = "flow = ? AND thread = ? ORDER BY number DESC LIMIT 1" if thread else "run_id = ?"
+    query = f"SELECT run_id, revision, updated FROM flowc_runs WHERE {where}"
+    mark: Mark = _execute(connection, query, thread or (key,)).fetchone()
+    return mark
+
+
+def _close_all(connections: Iterable[psycopg.BaseConnection[Any]]) -> None:
+    for connection in connections:
+        connection.pgconn.finish()
 
 
 def _without_password(url: str) -> str:

@@ -1,7 +1,4 @@
-"""The stored format, in SQL that any of the supported databases takes.
-
-A run is a heading in `flowc_runs`, and numbered, checksummed batches of records in `flowc_log`.
-"""
+"""What the SQL stores share: reading and writing headings, and queued batches of records."""
 
 from __future__ import annotations
 
@@ -13,20 +10,20 @@ import time
 import zlib
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from flowc.errors import StoreError
 from flowc.forks import ForkAware
 from flowc.ir.shape import Shape
 from flowc.kernel.records import Record
 from flowc.state.codec import dumps
-from flowc.stores.base import Release, RunInfo, Store
+from flowc.stores.base import Release, RunInfo, Store, thread_claim
+from flowc.stores.tables import ADD_BATCH, COLUMNS, FORMAT, KEY_TABLE, MARK_FORMAT, TABLES
 
-#: Format 2 adds a table for a key. Its journals say more, and its secrets are sealed.
-FORMAT = 2
+T = TypeVar("T")
 #: How long queued records wait for others to share their write, in seconds.
 BATCH_DELAY = 0.015
 #: How long a write waits for another program's, in seconds.
@@ -36,26 +33,6 @@ Execute = Callable[..., Any]
 #: SQL with `?` placeholders, and their values.
 Statement = tuple[str, Sequence[Any]]
 
-_COLUMNS = "run_id, flow, target, thread, shape, created, updated, status, revision, pending, error"
-_MARK_FORMAT = f"INSERT INTO flowc_format VALUES ({FORMAT}) ON CONFLICT DO NOTHING"
-_KEY_TABLE = "CREATE TABLE IF NOT EXISTS flowc_key (one INTEGER PRIMARY KEY, key TEXT NOT NULL)"
-_TABLES = (
-    _KEY_TABLE,
-    "CREATE TABLE IF NOT EXISTS flowc_format (version INTEGER PRIMARY KEY)",
-    "CREATE TABLE IF NOT EXISTS flowc_shapes (digest TEXT PRIMARY KEY, shape TEXT NOT NULL)",
-    """CREATE TABLE IF NOT EXISTS flowc_runs (
-        number {serial}, run_id TEXT NOT NULL UNIQUE, flow TEXT NOT NULL, target TEXT NOT NULL,
-        thread TEXT, shape TEXT NOT NULL, created DOUBLE PRECISION NOT NULL,
-        updated DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, revision INTEGER NOT NULL,
-        pending TEXT NOT NULL, error TEXT NOT NULL, cancel INTEGER NOT NULL DEFAULT 0)""",
-    """CREATE INDEX IF NOT EXISTS flowc_threads ON flowc_runs (thread, number)
-        WHERE thread IS NOT NULL""",
-    """CREATE TABLE IF NOT EXISTS flowc_log (
-        number {serial}, run_id TEXT NOT NULL, batch INTEGER NOT NULL, checksum BIGINT NOT NULL,
-        records TEXT NOT NULL)""",
-    "CREATE INDEX IF NOT EXISTS flowc_log_runs ON flowc_log (run_id, batch)",
-)
-
 
 class SqlStore(Store, ForkAware):
     durable = True
@@ -64,10 +41,16 @@ class SqlStore(Store, ForkAware):
     location: str
     #: How this database declares an increasing primary key.
     serial: str
+    #: The fix, if another program has a table with a name that an engine needs.
+    how_to_keep_apart: str
 
     def __init__(self, name: str) -> None:
         #: The store as messages name it.
         self.name = name
+        #: The engines whose tables are known to be there.
+        self.engines_set_up: set[str] = set()
+        #: Each engine's own connections, which the store's runners share and `close` frees.
+        self.engine_pools: dict[str, Any] = {}
         self._queue: deque[tuple[str, Record]] = deque()
         self._deferred: deque[Sequence[Statement]] = deque()
         self._lock = threading.RLock()
@@ -82,8 +65,20 @@ class SqlStore(Store, ForkAware):
         """Turns the driver's errors into `StoreError`, also for an engine's own connection."""
 
     @abstractmethod
-    def _transaction(self, *, write: bool) -> AbstractContextManager[Execute]:
-        """Commits on leaving. Its errors are explained."""
+    def with_connection(self, work: Callable[[Any], T]) -> T:
+        """Lends the driver's connection. Errors are explained. `work` must bear repeating."""
+
+    @abstractmethod
+    def columns(self, table: str, *, on_path: bool) -> set[str]:
+        """Empty if there is no such table. With `on_path`, other schemas in use count too."""
+
+    def migrating(self) -> AbstractContextManager[None]:
+        """Held while an engine makes its tables."""
+        return nullcontext()
+
+    @abstractmethod
+    def _transact(self, work: Callable[[Execute], T], *, write: bool) -> T:
+        """Commits when `work` returns. Its errors are explained."""
 
     @abstractmethod
     def _try_claim(self, key: str) -> Release | None: ...
@@ -111,9 +106,15 @@ class SqlStore(Store, ForkAware):
 
     def _prepare(self, execute: Execute) -> None:
         """Creates the tables of a new store."""
-        for statement in _TABLES:
+        for statement in TABLES:
             execute(statement.format(serial=self.serial))
-        execute(_MARK_FORMAT)
+        execute(MARK_FORMAT)
+
+    def _forget_contents(self) -> None:
+        """Between connections, the database may be replaced by an empty one."""
+        self._saved_shapes.clear()
+        self.engines_set_up.clear()
+        self.sealer.forget_key()
 
     def _check_format(self, execute: Execute) -> None:
         (version,) = execute("SELECT max(version) FROM flowc_format").fetchone()
@@ -128,25 +129,27 @@ class SqlStore(Store, ForkAware):
 
     def create(self, info: RunInfo, shape: Shape, first: Record | None) -> bool:
         text = self._packed([first] if first else [])
-        with self._writing(info, shape) as execute:
-            marks = ", ".join("?" * len(row := _row(info)))
-            insert = f"INSERT INTO flowc_runs ({_COLUMNS}) VALUES ({marks}) ON CONFLICT DO NOTHING"
+        marks = ", ".join("?" * len(row := _row(info)))
+        insert = f"INSERT INTO flowc_runs ({COLUMNS}) VALUES ({marks}) ON CONFLICT DO NOTHING"
+
+        def add(execute: Execute) -> bool:
+            if info.thread is not None:
+                self.confirm(thread_claim(info.flow, info.thread))
             if created := bool(execute(insert, row).rowcount):
-                _write_batch(execute, info.run_id, text)
+                self._add_batch(execute, _batch(info.run_id, text))
             return created
 
+        return self._write(add, info, shape)
+
     def update(self, info: RunInfo, shape: Shape | None = None) -> None:
-        with self._writing(info, shape) as execute:
-            columns = " = ?, ".join(_COLUMNS.split(", ")[4:])
-            execute(
-                f"UPDATE flowc_runs SET {columns} = ?, cancel = 0 WHERE run_id = ?",
-                (*_row(info)[4:], info.run_id),
-            )
+        columns = " = ?, ".join(COLUMNS.split(", ")[4:])
+        update = f"UPDATE flowc_runs SET {columns} = ?, cancel = 0 WHERE run_id = ?"
+        self._write(lambda execute: execute(update, (*_row(info)[4:], info.run_id)), info, shape)
 
     def info(self, run_id: str) -> RunInfo | None:
         if not run_id.isprintable():  # no run has such an id, and a driver may refuse it
             return None
-        rows = self.read(f"SELECT {_COLUMNS} FROM flowc_runs WHERE run_id = ?", run_id)
+        rows = self.read(f"SELECT {COLUMNS} FROM flowc_runs WHERE run_id = ?", run_id)
         return self._info(rows[0]) if rows else None
 
     def runs(
@@ -166,7 +169,7 @@ class SqlStore(Store, ForkAware):
         if statuses:
             tests.append(f"status IN ({', '.join('?' * len(statuses))})")
         where = " AND ".join(tests) or "TRUE"
-        query = f"SELECT {_COLUMNS} FROM flowc_runs WHERE {where} ORDER BY number DESC LIMIT ?"
+        query = f"SELECT {COLUMNS} FROM flowc_runs WHERE {where} ORDER BY number DESC LIMIT ?"
         rows = self.read(query, *equal.values(), *statuses, 2**62 if limit is None else limit)
         return [self._info(row) for row in rows]
 
@@ -175,10 +178,13 @@ class SqlStore(Store, ForkAware):
         return dict(self._parse(rows[0][0] if rows else ""))
 
     def delete(self, *run_ids: str) -> None:
-        with self._writing() as execute:
+        def remove(execute: Execute) -> None:
             for run_id in run_ids:
+                self.confirm(run_id)
                 execute("DELETE FROM flowc_log WHERE run_id = ?", (run_id,))
                 execute("DELETE FROM flowc_runs WHERE run_id = ?", (run_id,))
+
+        self._write(remove)
 
     def claim(self, key: str, wait: float = 0) -> Release | None:
         deadline = time.monotonic() + wait
@@ -188,20 +194,21 @@ class SqlStore(Store, ForkAware):
             time.sleep(0.01)
 
         def release() -> None:
-            if self._behind:  # stored later, they could land among the next holder's records
-                with self._lock:
-                    for queued in [item for item in self._queue.copy() if item[0] == key]:
-                        self._queue.remove(queued)
+            if any(run_id == key for run_id, _ in self._queue.copy()):
+                self._store_or_drop(key)
             free()
 
         return release
 
     def close(self) -> None:
+        for pool in list(self.engine_pools.values()):
+            pool.close()
         with self._lock:
             try:
                 self.flush()
             finally:
                 self._disconnect()
+                self._forget_contents()
 
     def append(self, run_id: str, record: Record) -> None:
         self._queue.append((run_id, record))
@@ -209,19 +216,17 @@ class SqlStore(Store, ForkAware):
 
     def defer(self, *statements: Statement) -> None:
         """Queues writes to the caller's own tables. They are stored no later than any record
-        that is queued after them, and all together."""
+        that is queued after them, and all together. They must bear repeating."""
         self._deferred.append(statements)
         self._schedule_flush()
 
     def read(self, query: str, *parameters: Any) -> list[Any]:
-        with self._lock, self._transaction(write=False) as execute:
-            return list(execute(query, parameters).fetchall())
+        return self._transact(lambda execute: list(execute(query, parameters)), write=False)
 
     def flush(self) -> None:
         with self._lock:
             if self._queue or self._deferred:
-                with self._writing():
-                    pass
+                self._write(lambda _: None)
 
     def records(self, run_id: str) -> list[Record]:
         self.flush()
@@ -236,11 +241,8 @@ class SqlStore(Store, ForkAware):
         return records
 
     def request_cancel(self, run_id: str) -> None:
-        with self._writing() as execute:
-            execute(
-                "UPDATE flowc_runs SET cancel = 1 WHERE run_id = ? AND status = 'running'",
-                (run_id,),
-            )
+        update = "UPDATE flowc_runs SET cancel = 1 WHERE run_id = ? AND status = 'running'"
+        self._write(lambda execute: execute(update, (run_id,)))
 
     def cancel_requested(self, run_id: str) -> bool:
         return bool(self.read("SELECT 1 FROM flowc_runs WHERE run_id = ? AND cancel = 1", run_id))
@@ -256,30 +258,44 @@ class SqlStore(Store, ForkAware):
         with suppress(StoreError):  # the records stay queued, and the runner's own flush raises
             self.flush()
 
-    @contextmanager
-    def _writing(
-        self, info: RunInfo | None = None, shape: Shape | None = None
-    ) -> Iterator[Execute]:
+    def _store_or_drop(self, run_id: str) -> None:
+        """Stored after its release, a run's records could land among the next holder's."""
+        with self._lock:
+            if not self._behind:
+                with suppress(StoreError):
+                    self.flush()
+            for queued in [item for item in self._queue.copy() if item[0] == run_id]:
+                self._queue.remove(queued)
+
+    def _write(
+        self,
+        change: Callable[[Execute], T],
+        info: RunInfo | None = None,
+        shape: Shape | None = None,
+    ) -> T:
         """A transaction that also stores the queued records, which stay queued if it fails."""
         with self._lock:
             queued, deferred = self._queue.copy(), self._deferred.copy()
             batches: dict[str, list[Record]] = {}
             for run_id, record in queued:
                 batches.setdefault(run_id, []).append(record)
+
+            def work(execute: Execute) -> T:
+                if info:
+                    self.confirm(info.run_id)
+                self._upgrade(execute)
+                for run_id, text in texts.items():
+                    self._add_batch(execute, _batch(run_id, text))
+                for statement in chain.from_iterable(deferred):
+                    execute(*statement)
+                if info and shape and info.shape not in self._saved_shapes:
+                    add = "INSERT INTO flowc_shapes VALUES (?, ?) ON CONFLICT DO NOTHING"
+                    execute(add, (info.shape, dumps(shape)))
+                return change(execute)
+
             try:
                 texts = {run_id: self._packed(records) for run_id, records in batches.items()}
-                with self._transaction(write=True) as execute:
-                    self._upgrade(execute)
-                    for run_id, text in texts.items():
-                        _write_batch(execute, run_id, text)
-                    for statement in chain.from_iterable(deferred):
-                        execute(*statement)
-                    if info and shape and info.shape not in self._saved_shapes:
-                        execute(
-                            "INSERT INTO flowc_shapes VALUES (?, ?) ON CONFLICT DO NOTHING",
-                            (info.shape, dumps(shape)),
-                        )
-                    yield execute
+                result = self._transact(work, write=True)
             except StoreError:
                 self._behind = True
                 raise
@@ -290,19 +306,22 @@ class SqlStore(Store, ForkAware):
                 self._deferred.popleft()
             if info and shape:
                 self._saved_shapes.add(info.shape)
+            return result
+
+    def _add_batch(self, execute: Execute, batch: Sequence[Any]) -> None:
+        execute(ADD_BATCH, batch)
 
     def _upgrade(self, execute: Execute) -> None:
         """Before a write. Reading alone leaves a store open to older releases."""
         if not self._is_current:
-            execute(_MARK_FORMAT)  # first, as another process that is at this point then waits
-            execute(_KEY_TABLE)
+            execute(MARK_FORMAT)  # first, as another process that is at this point then waits
+            execute(KEY_TABLE)
 
     def _packed(self, records: list[Record]) -> str:
         return self.sealer.seal_secrets(dumps(records))
 
     def _kept_key(self, offered: str | None) -> str | None:
-        # In a transaction of its own, so that nothing is sealed with a key that is rolled back.
-        with self._lock, self._transaction(write=bool(offered)) as execute:
+        def keep(execute: Execute) -> str | None:
             if offered:
                 self._upgrade(execute)
                 execute("INSERT INTO flowc_key VALUES (1, ?) ON CONFLICT DO NOTHING", (offered,))
@@ -311,7 +330,10 @@ class SqlStore(Store, ForkAware):
                 if not self._is_current:
                     return None
             row = execute("SELECT key FROM flowc_key").fetchone()
-        return str(row[0]) if row else None
+            return str(row[0]) if row else None
+
+        # In a transaction of its own, so that nothing is sealed with a key that is rolled back.
+        return self._transact(keep, write=bool(offered))
 
     def _info(self, row: Sequence[Any]) -> RunInfo:
         return RunInfo(*row[:-2], *map(self._parse, row[-2:]))
@@ -345,14 +367,10 @@ def key_hash(key: str) -> bytes:
     return hashlib.blake2b(key.encode(errors="backslashreplace"), digest_size=16).digest()
 
 
-def _write_batch(execute: Execute, run_id: str, text: str) -> None:
-    execute(
-        """INSERT INTO flowc_log (run_id, batch, checksum, records) VALUES
-        (?, (SELECT coalesce(max(batch), 0) + 1 FROM flowc_log WHERE run_id = ?), ?, ?)""",
-        (run_id, run_id, zlib.crc32(text.encode()), text),
-    )
+def _batch(run_id: str, text: str) -> tuple[Any, ...]:
+    return run_id, run_id, zlib.crc32(text.encode()), text
 
 
 def _row(info: RunInfo) -> tuple[Any, ...]:
-    *plain, pending, error = (getattr(info, column) for column in _COLUMNS.split(", "))
+    *plain, pending, error = (getattr(info, column) for column in COLUMNS.split(", "))
     return (*plain, dumps(pending), dumps(error))

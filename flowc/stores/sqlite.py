@@ -10,9 +10,10 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from filelock import lock_descriptor
 
@@ -20,6 +21,7 @@ from flowc.forks import in_forked_child
 from flowc.stores.base import Release
 from flowc.stores.sql import BUSY_TIMEOUT, Execute, SqlStore, key_hash
 
+T = TypeVar("T")
 _SETUP = "\nsetup"  # not a run's id, as those are printable
 # Closing a new file would drop the locks that another thread's connection had taken on it by then.
 _creating = threading.Lock()
@@ -29,6 +31,7 @@ in_forked_child(lambda: _creating.release() if _creating.locked() else None)
 class SqliteStore(SqlStore):
     dialect = "sqlite"
     serial = "INTEGER PRIMARY KEY"
+    how_to_keep_apart = "Give flowc a file of its own."
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -48,9 +51,17 @@ class SqliteStore(SqlStore):
         self._disconnect()
 
     def compact(self) -> None:
-        with self._lock, self._transaction(write=False) as execute:
-            execute("VACUUM")
-            execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.read("VACUUM")
+        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def columns(self, table: str, *, on_path: bool) -> set[str]:
+        return {name for (name,) in self.read("SELECT name FROM pragma_table_info(?)", table)}
+
+    def with_connection(self, work: Callable[[Any], T]) -> T:
+        with self._lock, self.explained():
+            connection = self._connection = self._connection or self._connect()
+            with connection:
+                return work(connection)
 
     def _try_claim(self, key: str) -> Release | None:
         path = self._claims / key_hash(key).hex()
@@ -75,14 +86,13 @@ class SqliteStore(SqlStore):
             self._connection.close()
             self._connection = None
 
-    @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[Execute]:
-        with self.explained():
-            connection = self._connection = self._connection or self._connect()
-            with connection:
-                if write:
-                    connection.execute("BEGIN IMMEDIATE")
-                yield connection.execute
+    def _transact(self, work: Callable[[Execute], T], *, write: bool) -> T:
+        def begun(connection: sqlite3.Connection) -> T:
+            if write:
+                connection.execute("BEGIN IMMEDIATE")
+            return work(connection.execute)
+
+        return self.with_connection(begun)
 
     def _make_files(self) -> None:
         if not (self.path.is_file() and self._claims.is_dir()):
@@ -96,7 +106,7 @@ class SqliteStore(SqlStore):
     def _connect(self) -> sqlite3.Connection:
         self._make_files()
         connection = sqlite3.connect(
-            self.path, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
+            self.path, timeout=BUSY_TIMEOUT, isolation_level="IMMEDIATE", check_same_thread=False
         )
         weakref.finalize(self, connection.close)
         execute = connection.execute

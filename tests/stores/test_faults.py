@@ -148,22 +148,6 @@ async def test_postgres_locked_and_newer(postgres_url, monkeypatch):  # noqa: F8
         await begin(postgres_url, "new")
 
 
-def test_losing_the_connection_stops_writes_until_its_claims_are_given_up(postgres_url):  # noqa: F811
-    store = open_store(postgres_url)
-    release = store.claim("r")
-    with psycopg.connect(postgres_url) as other:
-        other.execute(
-            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity "
-            "WHERE datname = current_database() AND pid <> pg_backend_pid()"
-        )
-    store.append("r", {"type": "late"})
-    for _ in range(2):
-        with pytest.raises(StoreError):
-            store.flush()
-    release()
-    assert store.records("r") == []
-
-
 def test_a_password_is_never_shown(postgres_url):  # noqa: F811
     bare = postgres_url.replace(f":{PASSWORD}", "")
     urls = [

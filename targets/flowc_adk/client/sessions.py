@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import partial
+from contextlib import asynccontextmanager
 from typing import Any
 
 from google.adk import Event
@@ -12,54 +12,60 @@ from google.adk.sessions import BaseSessionService, InMemorySessionService
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from pydantic import ValidationError
 
-from flowc.engine import BUSY_TIMEOUT, MissingExtra, SqlStore, Store, StoreError, UsageError, digest
+from flowc.engine import EngineDatabase, EngineTables, MissingExtra, Store, digest
 from flowc_adk.compile.names import app_name
 from flowc_adk.runtime.history import damaged
 
 USER = "flowc"
 #: The longest key that ADK's database service holds.
 _LONGEST_KEY = 128
+_EVENTS = "id app_name user_id session_id invocation_id timestamp"
+_STATES = {
+    "sessions": "app_name user_id id state create_time update_time",
+    "app_states": "app_name state update_time",
+    "user_states": "app_name user_id state update_time",
+}
+_TABLES = EngineTables(
+    "ADK",
+    claim="adk\ntables",
+    columns={
+        "sqlite": {**_STATES, "events": f"{_EVENTS} event_data"},
+        "postgresql": {**_STATES, "events": _EVENTS, "adk_internal_metadata": "key value"},
+    },
+    searches_path=True,
+)
 
 
 def address(flow: str, run_id: str) -> dict[str, Any]:
-    """Where a run's session is. ADK would strip the spaces from an id."""
+    """Where a run's session is."""
+    return {"app_name": app_name(flow), "user_id": USER, "session_id": _session_id(run_id)}
+
+
+def _session_id(run_id: str) -> str:
+    """ADK would strip the spaces from an id."""
     fits = run_id == run_id.strip() and len(run_id) <= _LONGEST_KEY
-    session = run_id if fits else f"run_{digest(run_id, 16)}"
-    return {"app_name": app_name(flow), "user_id": USER, "session_id": session}
+    return run_id if fits else f"run_{digest(run_id, 16)}"
 
 
 class Sessions:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._database = EngineDatabase.of(store, _TABLES)
         self._memory = InMemorySessionService()
-        self._prepared = not store.durable
 
     @asynccontextmanager
     async def service(self) -> AsyncIterator[BaseSessionService]:
         """A database's service is made for each use, as it belongs to one event loop."""
-        store = self._store
-        if not store.durable:
+        if self._database is None:
             yield self._memory
-        elif isinstance(store, SqlStore):
-            with store.explained():
-                async with _service_of(store) as service:
-                    yield service
-        else:
-            raise UsageError("ADK keeps runs in memory, in a SQLite file or in PostgreSQL.")
+            return
+        await self.prepare()
+        with self._database.store.explained():
+            yield _service_of(self._database)
 
     async def prepare(self) -> None:
-        """Makes ADK's tables, in one process at a time: of two at once, one would fail."""
-        if self._prepared:
-            return
-        store = self._store
-        await store.io(store.info, "")  # the store makes its own file, private to the user
-        release = await store.io(store.claim, "adk\ntables", BUSY_TIMEOUT)
-        try:
-            await self.events("", "none")
-        finally:
-            if release:
-                release()
-        self._prepared = True
+        """Makes ADK's tables, or raises why it cannot."""
+        if (database := self._database) and not database.is_set_up:
+            await database.in_thread(database.set_up, lambda: _make_tables(database))
 
     async def events(self, flow: str, run_id: str) -> list[Event]:
         async with self.service() as service:
@@ -75,38 +81,19 @@ class Sessions:
                 await service.delete_session(**address(flow, run_id))
 
 
-def _service_of(store: SqlStore) -> AbstractAsyncContextManager[BaseSessionService]:
-    return _on_sqlite(store) if store.dialect == "sqlite" else _on_postgres(store)
+def _make_tables(database: EngineDatabase) -> None:
+    """A service does so when it is first used."""
+    asyncio.run(_service_of(database).get_session(**address("", "none")))
 
 
-@asynccontextmanager
-async def _on_sqlite(store: SqlStore) -> AsyncIterator[BaseSessionService]:
+def _service_of(database: EngineDatabase) -> BaseSessionService:
+    if database.store.dialect == "sqlite":
+        try:
+            return SqliteSessionService(database.store.location)
+        except RuntimeError as error:  # the store explains SQLite's own error
+            raise error.__cause__ or error from None
     try:
-        service = SqliteSessionService(store.location)
-    except RuntimeError as error:
-        raise error.__cause__ or StoreError(
-            f"The store {store.name} has an `events` table that ADK cannot use. Use another file."
-        ) from None
-    yield service
-
-
-@asynccontextmanager
-async def _on_postgres(store: SqlStore) -> AsyncIterator[BaseSessionService]:
-    from psycopg import AsyncConnection
-
-    try:
-        from sqlalchemy.exc import DBAPIError
-    except ImportError:
-        raise MissingExtra("ADK on PostgreSQL", "postgres") from None
-    from google.adk.sessions import DatabaseSessionService
-
-    connect = partial(
-        AsyncConnection.connect, store.location
-    )  # libpq reads URLs that SQLAlchemy cannot
-    try:
-        async with DatabaseSessionService(
-            "postgresql+psycopg://", async_creator=connect
-        ) as service:
-            yield service
-    except DBAPIError as error:  # its own text quotes the statement, which holds the state
-        raise error.orig or error from None
+        from flowc_adk.client.postgres_sessions import PostgresSessions
+    except ImportError as error:
+        raise MissingExtra("ADK on PostgreSQL", "postgres") from error
+    return PostgresSessions(database, _session_id)

@@ -63,7 +63,6 @@ class LangGraphClient(NativeClient[S]):
         return await log_on(self._engine, place.thread)
 
     async def _disconnect(self) -> None:
-        await self._database.io(self._saver.close)
         await self._database.io(self._database.close)
 
     async def _invoke(self, place: Place, input: Any, how: Resume) -> Seen:

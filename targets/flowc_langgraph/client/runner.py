@@ -30,9 +30,8 @@ class LangGraphRunner(Runner[S]):
         #: The LangGraph graph, with the store's checkpointer.
         self.engine: CompiledStateGraph[Any] = module.build(self._saver, **self._build_options)
 
-    async def close(self) -> None:
-        await super().close()
-        await self.store.io(self._saver.close)
+    async def _reach(self) -> None:
+        await self._saver.prepare()
 
     async def _begin(self, run: Run) -> None:
         await self._invoke({}, Handover(run, {}, resuming=False))

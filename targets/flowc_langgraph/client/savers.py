@@ -1,17 +1,13 @@
 """LangGraph's own checkpointer for each kind of store.
 
-Its async checkpointers belong to one event loop, and SQLite's keeps a thread alive. A runner
-outlives loops, so these are the sync ones, called in threads.
+These are the sync ones, called in threads: the async ones belong to one event loop, and a runner
+outlives loops. They use the store's own connection, so only a run's holder can write to it.
 """
 
 from __future__ import annotations
 
-import asyncio
-import sqlite3
-import threading
-import weakref
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -19,26 +15,31 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import SecretStr
 
-from flowc.engine import (
-    BUSY_TIMEOUT,
-    ForkAware,
-    MissingExtra,
-    SqlStore,
-    Store,
-    StoreError,
-    UsageError,
-    as_async,
-)
+from flowc.engine import EngineDatabase, EngineTables, MissingExtra, Store
 
 #: Runs hold only text, so a store can make LangGraph load no other class.
 _SERIALIZER = JsonPlusSerializer(allowed_msgpack_modules=[SecretStr])
-_SETUP, _SETUP_WAIT = "langgraph\nsetup", 60
 #: All of LangGraph's checkpointers number versions alike.
 _VERSIONS = InMemorySaver()
+_CHECKPOINTS = "thread_id checkpoint_ns checkpoint_id parent_checkpoint_id checkpoint metadata"
+_WRITES = "thread_id checkpoint_ns checkpoint_id task_id idx channel"
+_TABLES = EngineTables(
+    "LangGraph",
+    claim="langgraph\nsetup",
+    columns={
+        "sqlite": {"checkpoints": _CHECKPOINTS, "writes": _WRITES},
+        "postgresql": {
+            "checkpoints": _CHECKPOINTS,
+            "checkpoint_writes": _WRITES,
+            "checkpoint_blobs": "thread_id checkpoint_ns channel version blob",
+            "checkpoint_migrations": "v",
+        },
+    },
+)
 
 
 class _MemorySaver(InMemorySaver):
-    def close(self) -> None:
+    async def prepare(self) -> None:
         pass
 
 
@@ -48,27 +49,19 @@ def _blocking(method: str) -> Any:
 
 def _in_thread(method: str) -> Any:
     async def call(self: _StoreSaver, *args: Any, **kwargs: Any) -> Any:
-        work = asyncio.ensure_future(as_async(self.call)(method, *args, **kwargs))
-        try:
-            return await asyncio.shield(work)
-        except asyncio.CancelledError:  # no write may land after the run has been released
-            await asyncio.wait([work])
-            raise
+        return await EngineDatabase.in_thread(self.call, method, *args, **kwargs)
 
     return call
 
 
-class _StoreSaver(BaseCheckpointSaver[str], ForkAware):
-    """Passes each call on to the database's checkpointer, which is opened when first needed."""
+class _StoreSaver(BaseCheckpointSaver[str]):
+    """Passes each call on to the database's checkpointer."""
 
-    fork_order = -1  # it takes the store's lock while it holds its own
-
-    def __init__(self, store: SqlStore, connect: Callable[[Any], Any]) -> None:
+    def __init__(self, database: EngineDatabase) -> None:
         super().__init__(serde=_SERIALIZER)
-        self._store, self._connect = store, connect
-        self._lock = threading.RLock()
-        self._opened: list[Any] = []  # shared with the copies that LangGraph makes
-        self.watch_forks()
+        self._database = database
+        make: Callable[[Any], Any] = _sqlite if database.store.dialect == "sqlite" else _postgres
+        self._saver_on = lru_cache(maxsize=1)(make)
 
     get_tuple, aget_tuple = _blocking("get_tuple"), _in_thread("get_tuple")
     put, aput = _blocking("put"), _in_thread("put")
@@ -85,69 +78,47 @@ class _StoreSaver(BaseCheckpointSaver[str], ForkAware):
     def get_next_version(self, current: Any, channel: None) -> str:
         return _VERSIONS.get_next_version(current, channel)
 
+    async def prepare(self) -> None:
+        """Makes LangGraph's tables, or raises why it cannot."""
+        if not self._database.is_set_up:
+            await self._database.in_thread(self._set_up)
+
     def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        with self._lock:
-            if self._opened and method == "get_tuple":  # the first call after a rest
-                with suppress(StoreError):  # the server may have dropped the connection since
-                    return self._attempt(method, args, kwargs)
-            return self._attempt(method, args, kwargs)
+        def work(connection: Any) -> Any:
+            result = getattr(self._saver_on(connection), method)(*args, **kwargs)
+            return iter(tuple(result)) if method == "list" else result
 
-    def close(self) -> None:
-        with self._lock:
-            if self._opened:
-                self._opened.pop().conn.close()
+        self._set_up()
+        return self._database.call(work, _run_written(method, *args, **kwargs))
 
-    def before_fork(self) -> None:
-        self._lock.acquire()
-        self.close()
-
-    def after_fork(self, *, in_child: bool) -> None:
-        self._lock.release()
-
-    def _attempt(self, method: str, args: Any, kwargs: Any) -> Any:
-        try:
-            with self._store.explained():
-                if not self._opened:
-                    self._open()
-                result = getattr(self._opened[0], method)(*args, **kwargs)
-                return iter(tuple(result)) if method == "list" else result
-        except StoreError:
-            self.close()
-            raise
-
-    def _open(self) -> None:
-        self._opened.append(saver := self._connect(self._store))
-        weakref.finalize(saver, saver.conn.close)
-        release = self._store.claim(_SETUP, _SETUP_WAIT)  # its migrations cannot run twice at once
-        try:
-            saver.setup()
-        finally:
-            if release:
-                release()
+    def _set_up(self) -> None:
+        database = self._database
+        database.set_up(lambda: database.call(lambda on: self._saver_on(on).setup()))
 
 
 def saver_for(store: Store) -> _StoreSaver | _MemorySaver:
-    if isinstance(store, SqlStore):
-        return _StoreSaver(store, _sqlite if store.dialect == "sqlite" else _postgres)
-    if store.durable:
-        raise UsageError("On LangGraph, a store is a SQLite file or a postgresql:// URL.")
-    return _MemorySaver(serde=_SERIALIZER)
+    database = EngineDatabase.of(store, _TABLES)
+    return _StoreSaver(database) if database else _MemorySaver(serde=_SERIALIZER)
 
 
-def _sqlite(store: SqlStore) -> Any:
+def _run_written(method: str, *args: Any, **kwargs: Any) -> str | None:
+    """Each run is the thread with its id."""
+    if method == "delete_thread":
+        return str(args[0] if args else kwargs["thread_id"])
+    if method in ("put", "put_writes"):
+        return str((args[0] if args else kwargs["config"])["configurable"]["thread_id"])
+    return None
+
+
+def _sqlite(connection: Any) -> Any:
     from langgraph.checkpoint.sqlite import SqliteSaver
 
-    connection = sqlite3.connect(store.location, timeout=BUSY_TIMEOUT, check_same_thread=False)
     return SqliteSaver(connection, serde=_SERIALIZER)
 
 
-def _postgres(store: SqlStore) -> Any:
+def _postgres(connection: Any) -> Any:
     try:
         from langgraph.checkpoint.postgres import PostgresSaver
     except ImportError as error:
         raise MissingExtra("LangGraph on a PostgreSQL store", "postgres") from error
-    from psycopg import Connection
-    from psycopg.rows import dict_row
-
-    connection = Connection.connect(store.location, autocommit=True, row_factory=dict_row)
     return PostgresSaver(connection, serde=_SERIALIZER)

@@ -71,11 +71,8 @@ class LangGraphTarget(Target):
         from flowc_langgraph.client.savers import saver_for
 
         saver = saver_for(store)
-        try:
-            for _, run_id in runs:
-                await saver.adelete_thread(run_id)
-        finally:
-            saver.close()
+        for _, run_id in runs:
+            await saver.adelete_thread(run_id)
 
 
 def _add_node(name: str, work: Expression, destinations: Mapping[str, str | None]) -> str:

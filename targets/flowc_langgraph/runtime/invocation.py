@@ -154,7 +154,7 @@ class Invocation:
                 self._tag = log.tag = request_tag(run.id)
         first: list[Record] = [run.first_record(), shape_record(self._graph)]
         if self.recorder:
-            claims.claim(self._call, run.id, self.recorder.thread)
+            self._claim(run.id, self.recorder.thread)
             self.recorder.start(log.size)
             self._owes_snapshot = log.size > 0
         await self._start(run, [log.snapshot(), *first] if log.size or log.tag else first, {})
@@ -243,6 +243,11 @@ class Invocation:
                 if not self._started:
                     await self._resume(config, asking=asking)
 
+    def _claim(self, run_id: str, thread: str) -> None:
+        """A runner has claimed the run in its store, and another store may have the same ids."""
+        if not self._handover:
+            claims.claim(self._call, run_id, thread)
+
     async def _resume(self, config: RunnableConfig, *, asking: bool) -> None:
         recorder, log = self.recorder, self.view.log()
         self._take_over(config)
@@ -251,7 +256,7 @@ class Invocation:
         log.follow(filter(None, later.values()))
         if recorder is None or not log.progress.run_id:
             raise ResumeError("This thread has no run to resume. Invoke it with an input.")
-        claims.claim(self._call, log.progress.run_id, recorder.thread)
+        self._claim(log.progress.run_id, recorder.thread)
         recorder.start(size, later)
         self._tag, self._stepped_early = log.tag, log.progress.steps > steps
         if self._handover:
