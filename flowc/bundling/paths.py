@@ -31,14 +31,13 @@ class Paths:
         self._bound: dict[str, list[tuple[Module, ast.expr]]] = defaultdict(list)
         self._known: dict[ast.AST, Values] = {}
         #: A bound path counts where its name is used: `DATA / "a.txt"` needs no more of `DATA`.
-        self._used_by_name: set[ast.AST] = set()
+        self._is_used: dict[ast.AST, bool] = {}
         nodes = [(module, node) for module in modules for node in ast.walk(module.tree)]
         used = {_name(node) for _, node in nodes if _is_read(node)}
         for module, node in nodes:
             for name, value in _bindings(node):
                 self._bound[name].append((module, value))
-                if name in used:
-                    self._used_by_name.add(value)
+                self._is_used[value] = name in used
         #: Every text in the source.
         self.texts = {
             node.value
@@ -62,8 +61,10 @@ class Paths:
 
     def _read_in(self, module: Module, node: ast.AST) -> Iterator[str]:
         if paths := _absolute(self._value(module, node)):
-            if node not in self._used_by_name:
+            if node not in self._is_used:
                 yield from paths
+            elif not self._is_used[node]:  # a library may still read it, as a setting
+                yield from (path for path in paths if not path.endswith(".."))
             return
         parts = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Call) and not _reads(node):

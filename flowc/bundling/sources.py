@@ -73,7 +73,7 @@ class Sources:
         folders = {self.base, checkout or self._project} - {Path.home(), *Path.home().parents}
         for spelled in sorted(opened):
             file = Path(os.path.abspath(spelled))
-            if file in self.files or not file.is_file() or is_installed(file):
+            if file in self._modules.own or not file.is_file() or is_installed(file):
                 continue
             is_near = not spelled.is_absolute() or any(map(file.is_relative_to, folders))
             if not is_near or file.suffix == ".pyc" or self._modules.is_provided(file):
@@ -112,33 +112,31 @@ class Sources:
                 self._modules.add_script(file)
 
     def _add_pattern(self, pattern: str, user: str, texts: set[str]) -> None:
-        steps = [Path(os.path.normpath(p)) for p in accumulate(Path(pattern).parts, os.path.join)]
-        whole, before = steps[-1], len(self.files)
+        whole = Path(os.path.normpath(pattern))
         fixed = next(up for up in (whole, *whole.parents) if "*" not in str(up))
-        folder, rest = _unescaped(fixed), whole.relative_to(fixed).as_posix()
+        folder, rest = _unescaped(fixed), whole.relative_to(fixed).parts
         if is_installed(folder) or self._modules.is_provided(folder):
             return
-        if self._holds_code(folder) and (rest == "." or rest.split("/")[0] in ("*", "**")):
-            # Any file of the project could be meant, so only those that the source spells count.
-            wanted = "*" if rest == "." else rest.removeprefix("**/")
-            named = [folder / text for text in texts if fnmatchcase(text, wanted)]
-            found = [p for p in named if os.path.isfile(p) and _is_below(p, folder)]
-            if "*" not in rest.partition("/")[2] and rest.startswith("*/"):
-                found += map(Path, glob.glob(str(whole)))
+        if self._holds_code(folder) and (_is_around_home(folder) or not _picks_a_kind(rest)):
+            wanted = "/".join(part for part in rest if part != "**") or "*"
+            # In a home folder, a word such as "token" may name a file that was never meant.
+            may_guess = folder == self._project or not _is_around_home(folder)
+            named = [folder / text for text in texts if may_guess and fnmatchcase(text, wanted)]
+            found = [path for path in named if os.path.isfile(path) and _is_below(path, folder)]
             self.notes.append(
                 f"{user} may read any file in {_shown(folder)}. The bundle has only those that "
                 "the source names. Add others with --include."
             )
         else:
-            found = list(map(Path, glob.glob(str(whole), recursive=True)))
+            matches = map(Path, glob.glob(str(whole), recursive=True))
+            found = [path for path in matches if not self._holds_code(path)]
+        before = len(self.files)
         for path in sorted(found):
-            if not (path.is_dir() and self._holds_code(path)):
-                self._offer(path, f"{user} names")
+            self._offer(path, f"{user} names")
         if len(self.files) > before or self.files.intersection(found):
-            climbed = [
-                step for step, part in zip(steps, Path(pattern).parts, strict=True) if part == ".."
-            ]
-            self._passed |= {_unescaped(step) for step in climbed if "*" not in str(step)}
+            steps = accumulate(Path(pattern).parts, os.path.join)
+            climbs = [step for step in steps if step.endswith("..") and "*" not in step]
+            self._passed |= {_unescaped(Path(os.path.normpath(step))) for step in climbs}
 
     def _offer(self, path: Path, who: str, within: tuple[Path, ...] = ()) -> None:
         """Takes a file or all of a folder, and says what it leaves out. `within` are real paths."""
@@ -183,7 +181,7 @@ class Sources:
         )
 
     def _is_too_wide(self, folder: Path) -> bool:
-        return Path.home().resolve().is_relative_to(folder.resolve()) or (folder / ".git").is_dir()
+        return _is_around_home(folder) or (folder / ".git").is_dir()
 
     def _is_output(self, real: Path) -> bool:
         is_apart = not self._project.resolve().is_relative_to(self._out)
@@ -196,6 +194,15 @@ def _refusal(who: str, path: Path, bar: Bar) -> UsageError:
     return UsageError(
         f"{who} {_shown(path)}, which {bar.reason}. A bundle never takes such a file. {bar.fix}"
     )
+
+
+def _is_around_home(folder: Path) -> bool:
+    return Path.home().resolve().is_relative_to(folder.resolve())
+
+
+def _picks_a_kind(pattern: tuple[str, ...]) -> bool:
+    """True for `*.txt` and `*/prompt.md`, and false for one that would sweep a project in."""
+    return bool(pattern) and "**" not in pattern and bool(Path(pattern[-1]).suffix.strip(".*"))
 
 
 def _is_below(path: Path, folder: Path) -> bool:
