@@ -6,8 +6,7 @@ import ast
 import dataclasses
 import os
 import stat
-import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import entry_points
 from pathlib import Path, PurePosixPath
 
@@ -63,7 +62,6 @@ def assemble(
         sources.include(given)
     sources.add_named()
     sources.add_opened(used.files)
-    sources.add_named()
 
     base, entry = sources.base, PurePosixPath(target.entry(graph))
     _refuse_clashes(sources, modules, out, entry)
@@ -95,7 +93,7 @@ def assemble(
     listing = Listing(
         entry=entry.name,
         flow=inside(own_file) if own_file in sources.files else None,
-        import_folders=_import_folders(modules, inside),
+        import_folders=[inside(folder) for folder in modules.import_folders],
         canvas_settings=settings.seen_from(base)[0] if settings else None,
         needs_secret_key=needs.holds_secrets,
         files=sorted(os.path.relpath(name, home).replace(os.sep, "/") for name in files),
@@ -134,13 +132,6 @@ def _canvas_settings() -> Origin | None:
     if where.endswith(".py"):
         return Origin(name, file=Path(where).resolve())
     return Origin(name, module=where)
-
-
-def _import_folders(modules: Modules, inside: Callable[[Path], str]) -> list[str]:
-    """In the order that they have here. A script's folder may not be on the path at all."""
-    roots = {module.root for module in modules.own.values()}
-    on_path = dict.fromkeys(Path(folder).absolute() for folder in sys.path)
-    return [inside(folder) for folder in on_path if folder in roots]
 
 
 def _refuse_clashes(sources: Sources, modules: Modules, out: Path, entry: PurePosixPath) -> None:

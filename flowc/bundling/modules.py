@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import os
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -28,6 +29,10 @@ class Module:
     tree: ast.Module
 
     @property
+    def name(self) -> str:
+        return f"{self.package}.{self.file.stem}".removesuffix(".__init__").lstrip(".")
+
+    @property
     def package(self) -> str:
         return ".".join(self.file.parent.relative_to(self.root).parts)
 
@@ -39,6 +44,9 @@ class Modules:
         #: The files of the installed modules that the user's own import.
         self.installed: set[Path] = set()
         self.notes: list[str] = []
+        self._exists: dict[str, bool] = {}
+        self._roots: set[Path] = set()
+        self._unfollowed: list[Module] = []
         self._skipped = {*provided, *OWN_PACKAGES, *sys.stdlib_module_names, "__main__"}
         self._provided_folders = [
             folder
@@ -47,18 +55,22 @@ class Modules:
             for folder in spec.submodule_search_locations or ()
         ]
 
+    @property
+    def import_folders(self) -> list[Path]:
+        """Those that the modules are found in, in the order of `sys.path`."""
+        on_path = [Path(os.path.abspath(folder)) for folder in sys.path]
+        ordered = dict.fromkeys([*on_path, *sorted(self._roots)])
+        return [folder for folder in ordered if folder in self._roots]
+
     def add_file(self, file: Path, root: Path | None = None) -> None:
-        if file in self.own:
-            return
-        self.own[file] = module = Module(file, root or import_root(file), parse(file))
-        if module.package:
-            self.add(module.package)
-        self.follow(module.tree, module.package, file.name)
+        self._roots.add(root := root or import_root(file))
+        self._read(file, root)
 
     def add_script(self, file: Path) -> None:
-        """A Python file that is named by its path. It may be a template, and not parse."""
-        with suppress(UsageError):
-            self.add_file(file)
+        """A Python file that is run by its path. It may be a template, and not parse."""
+        with suppress(SyntaxError):
+            ast.parse(file.read_bytes())
+            self._read(file, file.parent)
 
     def is_provided(self, path: Path) -> bool:
         """Whether it is part of flowc or the target, which may be installed as editable."""
@@ -66,13 +78,16 @@ class Modules:
 
     def add(self, name: str) -> bool:
         """Adds a module and the packages that it is in. False if there is no such module."""
-        if name.partition(".")[0] in self._skipped:
-            return True
+        if name not in self._exists:
+            self._exists[name] = name.partition(".")[0] in self._skipped or self._add_along(name)
+        return self._exists[name]
+
+    def _add_along(self, name: str) -> bool:
         specs = list(specs_along(name))
         for depth, spec in enumerate(specs):
             if not (spec.has_location and spec.origin):
                 continue
-            if is_installed(file := Path(spec.origin).absolute()):
+            if is_installed(file := Path(os.path.abspath(spec.origin))):
                 self.installed.add(file)
             else:
                 self.add_file(file, file.parents[depth + (file.stem == "__init__")])
@@ -86,10 +101,23 @@ class Modules:
         if isinstance(file, str) and not is_installed(Path(file)):
             self.add(name)
 
+    def _read(self, file: Path, root: Path) -> None:
+        if file in self.own:
+            return
+        self.own[file] = module = Module(file, root, parse(file))
+        self._unfollowed.append(module)
+        # Only the outermost call follows, as a chain of imports can be deeper than the stack.
+        if len(self._unfollowed) == 1:
+            for each in self._unfollowed:
+                if each.package:
+                    self.add(each.package)
+                self.follow(each.tree, each.package, each.file.name)
+            self._unfollowed.clear()
+
     def follow(self, tree: ast.Module, package: str, importer: str) -> None:
         optional = {id(node) for node in _tried(tree)}
         for node in ast.walk(tree):
-            needed, possible = _imported(node, package)
+            needed, possible = imported(node, package)
             for name in needed:
                 if not self.add(name) and id(node) not in optional:
                     self.notes.append(
@@ -141,7 +169,7 @@ def _tried(tree: ast.Module) -> Iterator[ast.AST]:
             yield from ast.walk(node)
 
 
-def _imported(node: ast.AST, package: str) -> tuple[list[str], list[str]]:
+def imported(node: ast.AST, package: str) -> tuple[list[str], list[str]]:
     """The modules that a node imports, and the names that may be modules too."""
     with suppress(ImportError):  # a relative import that leads out of its package
         match node:

@@ -10,45 +10,49 @@ import ast
 import glob
 import os
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, product
 
 from flowc.bundling.modules import Module, called, specs_along
+from flowc.bundling.names import Names
 
 _SAME_PATH = {"resolve", "absolute", "expanduser", "as_posix"}
 _JOINING = {"Path", "PurePath", "join", "str", "fspath", "abspath", "realpath", "normpath"}
 _NOT_READING = {"write_text", "write_bytes", "mkdir", "makedirs", "touch", "unlink", "FileHandler"}
+#: Begins each value that comes from `__file__`, so that no other text is taken for a path.
+_OWN = "\n"
 _UNKNOWN = frozenset({"*"})
-_MOST_VALUES = 200
+_MOST_VALUES, _DEEPEST = 50, 40
 Values = frozenset[str]
 
 
 class Paths:
     def __init__(self, modules: Collection[Module]) -> None:
         self._modules = modules
-        #: What each variable, attribute or function may give, by its last name.
-        self._bound: dict[str, list[tuple[Module, ast.expr]]] = defaultdict(list)
+        self._names = Names(modules)
         self._known: dict[ast.AST, Values] = {}
-        #: A bound path counts where its name is used: `DATA / "a.txt"` needs no more of `DATA`.
-        self._is_used: dict[ast.AST, bool] = {}
-        nodes = [(module, node) for module in modules for node in ast.walk(module.tree)]
-        used = {_name(node) for _, node in nodes if _is_read(node)}
-        for module, node in nodes:
-            for name, value in _bindings(node):
-                self._bound[name].append((module, value))
-                self._is_used[value] = name in used
+        self._depth = 0
+        #: The named expressions whose name is used. Each counts only there, so that
+        #: `DATA / "a.txt"` needs no more of `DATA`.
+        self._reached: set[ast.AST] = set()
         #: Every text in the source.
         self.texts = {
             node.value
-            for _, node in nodes
+            for module in modules
+            for node in ast.walk(module.tree)
             if isinstance(node, ast.Constant) and isinstance(node.value, str)
         }
 
-    def patterns(self) -> Iterator[tuple[Module, str]]:
-        for module in self._modules:
-            for pattern in sorted(set(self._read_in(module, module.tree))):
-                yield module, pattern
+    def patterns(self) -> dict[str, Module]:
+        """Each path that may be read, and a module that names it."""
+        found = [(module, node) for module in self._modules for node in self._paths_in(module)]
+        patterns: dict[str, Module] = {}
+        for module, node in found:
+            for path in () if node in self._reached else _own_paths(self._known[node]):
+                # An unused name may still be a library's setting, unless it is just `HERE`.
+                if not (node in self._names.named and path.endswith("..")):
+                    patterns.setdefault(path.removeprefix(_OWN), module)
+        return patterns
 
     def from_working_directory(self) -> Iterator[tuple[Module, str]]:
         """The relative paths that are opened as they stand."""
@@ -59,45 +63,46 @@ class Paths:
                         if called(node) in ("open", "Path") and not os.path.isabs(text):
                             yield module, text
 
-    def _read_in(self, module: Module, node: ast.AST) -> Iterator[str]:
-        if paths := _absolute(self._value(module, node)):
-            if node not in self._is_used:
-                yield from paths
-            elif not self._is_used[node]:  # a library may still read it, as a setting
-                yield from (path for path in paths if not path.endswith(".."))
-            return
-        parts = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.Call) and not _reads(node):
-            parts = parts[1:] if called(node).startswith("write_") else []
-        for part in parts:
-            yield from self._read_in(module, part)
+    def _paths_in(self, module: Module) -> Iterator[ast.AST]:
+        """The outermost expressions that give a path."""
+        waiting: list[ast.AST] = [module.tree]
+        while waiting:
+            if _own_paths(self._value(module, node := waiting.pop())):
+                yield node
+            elif not isinstance(node, ast.Call) or _reads(node):
+                waiting += ast.iter_child_nodes(node)
+            elif called(node).startswith("write_"):
+                waiting += node.args
 
     def _value(self, module: Module, node: ast.AST) -> Values:
         if not isinstance(node, ast.expr) or isinstance(getattr(node, "ctx", None), ast.Store):
             return _UNKNOWN
-        if node not in self._known:
+        if node not in self._known and self._depth < _DEEPEST:
             self._known[node] = _UNKNOWN  # for a name that is defined by itself
+            self._depth += 1
             self._known[node] = frozenset(islice(self._evaluate(module, node), _MOST_VALUES))
-        return self._known[node] or _UNKNOWN
+            self._depth -= 1
+        return self._known.get(node) or _UNKNOWN
 
     def _evaluate(self, module: Module, node: ast.expr) -> Iterable[str]:
         def joined(separator: str, *parts: ast.AST) -> Iterator[str]:
             values = [sorted(self._value(module, part)) for part in parts]
-            return (re.sub(r"\*+", "*", separator.join(each)) for each in product(*values))
+            texts = (re.sub(r"\*+", "*", separator.join(each)) for each in product(*values))
+            return ("".join(text.rpartition(_OWN)[1:]) for text in texts)  # it may end a URL
 
         def extended(start: ast.AST, *ends: str) -> Iterator[str]:
-            return map("/".join, product(_absolute(self._value(module, start)), ends))
+            return map("/".join, product(_own_paths(self._value(module, start)), ends))
 
         function = called(node)
         match node:
-            case ast.Constant(str(text)) if not os.path.isabs(text):
+            case ast.Constant(str(text)) if text.isprintable():
                 return [glob.escape(text)]
             case ast.Name("__file__"):
-                return [glob.escape(str(module.file))]
+                return [_OWN + glob.escape(str(module.file))]
             case ast.JoinedStr(parts):
-                return self._concatenated(module, parts)
+                return joined("", *parts)
             case ast.BinOp(left, ast.Add(), right):
-                return self._concatenated(module, [left, right])
+                return joined("", left, right)
             case ast.BinOp(left, ast.Div(), right):
                 return joined("/", left, right)
             case ast.FormattedValue(value):
@@ -118,60 +123,25 @@ class Paths:
                 return (os.path.splitext(path)[0] + suffix for path in joined("", value))
             case ast.Call(ast.Attribute(value, "glob" | "rglob"), [ast.Constant(str(pattern))]):
                 return extended(value, pattern if function == "glob" else f"**/{pattern}")
-            case ast.Call(ast.Attribute(ast.Constant(str(text)), "format")):
+            case ast.Call(ast.Attribute(ast.Constant(str(text)), "format")) if text.isprintable():
                 return [re.sub(r"\{.*?\}", "*", glob.escape(text))]
             case ast.Call(args=[first, *rest]) if function in ("files", "get_data"):
                 ends = list(joined("/", *rest)) if rest else ["."]
                 return map("/".join, product(_package_folders(module, first), ends))
-            case ast.Call(callee):
-                return _absolute(self._named(module, _name(callee)))
-            case ast.Name(name):
-                return self._named(module, name)
-            case ast.Attribute(_, name):
-                return _absolute(self._named(module, name))
+            case ast.Name():
+                return self._named(module, node)
+            case ast.Call(named) | (ast.Attribute() as named):
+                return _own_paths(self._named(module, named))
         return ()
 
-    def _concatenated(self, module: Module, parts: list[ast.expr]) -> Iterator[str]:
-        """After the first part, a text that starts with a slash is no absolute path."""
-        values = [
-            [glob.escape(part.value)]
-            if index and isinstance(part, ast.Constant) and isinstance(part.value, str)
-            else sorted(self._value(module, part))
-            for index, part in enumerate(parts)
-        ]
-        return (re.sub(r"\*+", "*", "".join(each)) for each in product(*values))
-
-    def _named(self, module: Module, name: str) -> list[str]:
-        everywhere = self._bound.get(name, [])
-        bindings = [binding for binding in everywhere if binding[0] is module] or everywhere
-        values = {value for binding in bindings for value in self._value(*binding)}
-        # Another function may have a parameter of this name, which can be anything.
-        return sorted(values if name.isupper() else values | _UNKNOWN)
+    def _named(self, module: Module, node: ast.AST) -> list[str]:
+        bindings = self._names.bindings(module, node)
+        self._reached.update(value for _, value in bindings)
+        return sorted({value for binding in bindings for value in self._value(*binding)})
 
 
-def _absolute(values: Iterable[str]) -> list[str]:
-    return sorted(filter(os.path.isabs, values))
-
-
-def _name(node: ast.AST) -> str:
-    return str(getattr(node, "attr", getattr(node, "id", "")))
-
-
-def _is_read(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
-
-
-def _bindings(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
-    match node:
-        case ast.Assign(targets, value):
-            yield from ((_name(target), value) for target in targets if _name(target))
-        case ast.AnnAssign(target, _, ast.expr() as value) if _name(target):
-            yield _name(target), value
-        case ast.alias(name, str(alias)):
-            yield alias, ast.Name(name, ast.Load())
-        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-            returns = (inner for inner in ast.walk(node) if isinstance(inner, ast.Return))
-            yield from ((name, each.value) for each in returns if each.value)
+def _own_paths(values: Iterable[str]) -> list[str]:
+    return sorted(value for value in values if value.startswith(_OWN))
 
 
 def _reads(call: ast.Call) -> bool:
@@ -180,15 +150,18 @@ def _reads(call: ast.Call) -> bool:
         given = [*call.args[:2], *(k.value for k in call.keywords if k.arg == "mode")]
         texts = [str(each.value) for each in given if isinstance(each, ast.Constant)]
         return not any(re.fullmatch("[wax][bt+]*", text) for text in texts)
-    on_sys_path = isinstance(call.func, ast.Attribute) and _name(call.func.value) == "path"
-    return called(call) not in (("insert", "append") if on_sys_path else _NOT_READING)
+    match call.func:
+        case ast.Attribute(ast.Attribute(ast.Name("sys"), "path")):
+            return False
+    return called(call) not in _NOT_READING
 
 
 def _package_folders(module: Module, package: ast.expr) -> list[str]:
     """Where `importlib.resources` and `pkgutil` would look."""
     match package:
         case ast.Name("__package__" | "__name__"):
-            return [glob.escape(str(module.file.parent))]
+            return [_OWN + glob.escape(str(module.file.parent))]
         case ast.Constant(str(name)) if len(specs := [*specs_along(name)]) > name.count("."):
-            return [glob.escape(folder) for folder in specs[-1].submodule_search_locations or ()]
+            folders = specs[-1].submodule_search_locations or ()
+            return [_OWN + glob.escape(folder) for folder in folders]
     return []

@@ -28,7 +28,7 @@ class Sources:
         self._barred = Barred(project)
         #: Besides the files' own folders, those that a path climbs to.
         self._passed: set[Path] = set()
-        self._bytes = 0
+        self._bytes = self._modules_read = 0
 
     @property
     def base(self) -> Path:
@@ -90,13 +90,12 @@ class Sources:
 
     def add_named(self) -> None:
         """The modules, and the files that their source names."""
-        done = 0
-        while done < len(self._modules.own):  # a named file may be a script, with imports
-            done, before = len(self._modules.own), set(self.files)
-            for file in self._modules.own:
+        while self._modules_read < len(self._modules.own):  # a named file may be a script
+            self._modules_read, before = len(self._modules.own), set(self.files)
+            for file in sorted(self._modules.own.keys() - self.files):
                 self.require(file, "The flow imports")
             paths = Paths(list(self._modules.own.values()))
-            for module, pattern in paths.patterns():
+            for pattern, module in sorted(paths.patterns().items()):
                 self._add_pattern(pattern, module.file.name, paths.texts)
             self._follow_scripts(self.files - before)
             for module, text in paths.from_working_directory():
@@ -119,12 +118,13 @@ class Sources:
             return
         if self._holds_code(folder) and (_is_around_home(folder) or not _picks_a_kind(rest)):
             wanted = "/".join(part for part in rest if part != "**") or "*"
-            # In a home folder, a word such as "token" may name a file that was never meant.
+            # A bare word such as "token", or any text in a home folder, may match by chance.
             may_guess = folder == self._project or not _is_around_home(folder)
-            named = [folder / text for text in texts if may_guess and fnmatchcase(text, wanted)]
+            names = [text for text in texts if may_guess and {".", "/"} & {*text}]
+            named = [folder / name for name in names if fnmatchcase(name, wanted)]
             found = [path for path in named if os.path.isfile(path) and _is_below(path, folder)]
             self.notes.append(
-                f"{user} may read any file in {_shown(folder)}. The bundle has only those that "
+                f"{user} may read any file in {folder}. The bundle has only those that "
                 "the source names. Add others with --include."
             )
         else:
@@ -140,6 +140,8 @@ class Sources:
 
     def _offer(self, path: Path, who: str, within: tuple[Path, ...] = ()) -> None:
         """Takes a file or all of a folder, and says what it leaves out. `within` are real paths."""
+        if path in self.files:
+            return
         real = path.resolve()
         if real in within or not (path.is_file() or path.is_dir()) or self._is_output(real):
             return
@@ -174,11 +176,10 @@ class Sources:
 
     def _holds_code(self, folder: Path) -> bool:
         """Whether it is the flow's folder, one around that, or as wide as such a one may be."""
-        real = folder.resolve()
-        roots = [self._project, *(module.root for module in self._modules.own.values())]
-        return folder.is_dir() and (
-            self._is_too_wide(real) or any(root.resolve().is_relative_to(real) for root in roots)
-        )
+        if not os.path.isdir(folder):
+            return False
+        real, roots = folder.resolve(), [self._project, *self._modules.import_folders]
+        return self._is_too_wide(real) or any(root.resolve().is_relative_to(real) for root in roots)
 
     def _is_too_wide(self, folder: Path) -> bool:
         return _is_around_home(folder) or (folder / ".git").is_dir()

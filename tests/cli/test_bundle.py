@@ -121,6 +121,7 @@ def test_modules_of_every_kind_run_without_the_source(flowc, job, monkeypatch):
         ("", "open(f'{HERE}/data/a.txt').read()"),
         ("", "Path(__file__).resolve().parents[0].joinpath('data/a.txt').read_text()"),
         ("", "next(Path(__file__).with_name('data').glob('*.txt')).read_text()"),
+        ("", "f'sqlite:///{HERE}/data/a.txt'"),
         ("def read(name): return (HERE / name).read_text()", "read('data/a.txt')"),
         ("def data(): return HERE / 'data'", "(data() / 'a.txt').read_text()"),
         ("class Config: file = HERE / 'data/a.txt'", "Config.file.read_text()"),
@@ -156,6 +157,13 @@ def test_data_above_a_package_keeps_its_place(flowc, job):
 def test_what_a_flow_only_writes_is_left_out(flowc, job):
     read = "(HERE / 'a.log').write_text('x'); open(HERE / 'b.log', 'a').close(); ''"
     job(read=read, files={"a.log": "", "b.log": ""})
+    assert copied(flowc) == {"job.py"}
+
+
+def test_no_path_is_followed_that_does_not_come_from_the_module(flowc, job):
+    flowc.write("../outside.txt", "")
+    parts = ", ".join(map(repr, ["", *flowc.folder.parent.parts[1:], "outside.txt"]))
+    job(read=f"os.path.join({parts}) + str(HERE / {'long ' * 100!r}) + str(HERE / '\\0')")
     assert copied(flowc) == {"job.py"}
 
 
@@ -228,7 +236,7 @@ def test_a_loaded_env_file_and_the_users_home_stay_out(flowc, job, monkeypatch):
     done = job(
         top="(HERE / '.env').read_text(); (Path.home() / 'token').read_text()",
         read="str([*HERE.parent.rglob('*'), *(HERE / state.name).iterdir()])",
-        files={".env": "", "../token": "", "notes.txt": ""},
+        files={".env": "", "../token": "", "notes.txt": "", "a": ""},
     )
     assert copied(flowc) == {"job.py"}
     assert "Set its variables" in done.err and "Add others with --include" in done.err
@@ -398,16 +406,16 @@ def test_which_flows_need_a_key(flowc, quick, top, read, holds):
     assert ("FLOWC_SECRET_KEY" in said) is holds
 
 
-SCENARIO = "flow: job.py\nscenarios:\n  - {name: one, expect: {state: {text: A}}}\n"
+SCENARIO = "flow: job.py\nscenarios:\n  - {name: one, live: [get], expect: {state: {text: A}}}\n"
 
 
 def test_a_bundle_with_secrets_asks_for_the_key_only_once_deployed(flowc, quick):
     text = FLOW.format(top="", body="return {'text': 'A'}", end="")
     flowc.write("job.py", text.replace('name: str = "a"', 'key: SecretStr = SecretStr("hunter2")'))
-    flowc.write("job.scenarios.yaml", SCENARIO)
+    flowc.write("job.scenarios.yaml", SCENARIO.replace("live: [get], ", ""))
     quick("compile", "job.py", *BUNDLE)
     quick("compile", "job.py", *BUNDLE, "--check")
-    quick("parity", "job.scenarios.yaml", "--targets", "langgraph", "--compiled", "langgraph=out")
+    quick("parity", "job.scenarios.yaml", "--target", "langgraph", "--compiled", "langgraph=out")
     assert "FLOWC_SECRET_KEY is not set" in deployed(flowc).stderr
     started = [sys.executable, "-c", "import graph"]
     env = os.environ | {"FLOWC_SECRET_KEY": "a long and random text"}
@@ -428,7 +436,7 @@ def test_parity_runs_a_bundle_beside_its_source(flowc, job, quick, target, reque
         },
     )
     quick("compile", "job.py", "-t", target, "-o", "built", "--bundle")
-    parity = ["parity", "job.scenarios.yaml", "--targets", f"local,{target}"]
+    parity = ["parity", "job.scenarios.yaml", "--target", target]
     quick(*parity, "--compiled", f"{target}=built")
     (copy,) = flowc.folder.glob("built/**/kinds.py")
     copy.write_text(f"{kinds} = 'edited'")

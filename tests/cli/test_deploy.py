@@ -3,6 +3,7 @@
 A folder stands for the image, and a new virtual environment in it for the image's Python.
 """
 
+import asyncio
 import json
 import os
 import re
@@ -163,11 +164,15 @@ def test_adk_bundles_install_and_run_in_a_clean_image(flowc, bundle, image, tmp_
     shutil.rmtree(flowc.folder)
 
     image.install("pip", "-c", ROOT / "constraints.txt")
+    namesakes = image.folder / "namesakes"
+    namesakes.mkdir()
+    for number in (version("flowc"), "99"):  # as if an index had them; installing one would fail
+        (namesakes / f"flowc-{number}-py3-none-any.whl").touch()
     for command in installs:
         # uv is quicker. The Dockerfile's own pip then has to find flowc, with no index to help.
         image.install(*command[2:], cwd="app")
         image.run(image.uv, "pip", "uninstall", "flowc")
-        image.run(*command, cwd="app", PIP_NO_INDEX="1")
+        image.run(*command, cwd="app", PIP_NO_INDEX="1", PIP_FIND_LINKS=str(namesakes))
     assert image.has_its_own_flowc()
     assert f"google-adk=={version('google-adk')}" in image.run(image.uv, "pip", "freeze")
     with image.serving(["adk", "api_server", "agents"], "app", "/health") as client:
@@ -190,3 +195,27 @@ def adk_starter(client, app):
         return send(session, {"text": json.dumps(input)})
 
     return start
+
+
+@pytest.mark.timeout(900)
+async def test_a_temporal_bundle_installs_and_works_in_a_clean_image(flowc, bundle, image, temporal):
+    from temporalio.client import Client
+
+    shutil.copytree(bundle("support_agent", "temporal"), image.folder / "app")
+    shutil.rmtree(flowc.folder)
+    image.install("-r", "app/requirements.txt")
+    assert image.has_its_own_flowc()
+    script = "import workflow; print(workflow.TASK_QUEUE)"
+    queue = image.run("python", "-c", script, cwd="app").strip()
+    worker = subprocess.Popen(["python", "app/worker.py"], cwd=image.folder, env=image.env | temporal.env)
+    try:
+        client = await Client.connect(temporal.env["TEMPORAL_ADDRESS"])
+        input = {"message": "Refund order A101"}
+        run = await client.start_workflow("support_agent", input, id=str(image.folder), task_queue=queue)
+        while not (pending := await run.query("pending")):
+            await asyncio.sleep(0.1)
+        await run.execute_update("resume", {pending[0]["id"]: {"approve": True}})
+        assert (await run.result())["state"]["reply"] == "Refunded 18.00 for the teapot."
+    finally:
+        worker.kill()
+        worker.wait()
