@@ -198,7 +198,9 @@ def adk_starter(client, app):
 
 
 @pytest.mark.timeout(900)
-async def test_a_temporal_bundle_installs_and_works_in_a_clean_image(flowc, bundle, image, temporal):
+async def test_a_temporal_bundle_installs_and_works_in_a_clean_image(
+    flowc, bundle, image, temporal
+):
     from temporalio.client import Client
 
     shutil.copytree(bundle("support_agent", "temporal"), image.folder / "app")
@@ -207,11 +209,15 @@ async def test_a_temporal_bundle_installs_and_works_in_a_clean_image(flowc, bund
     assert image.has_its_own_flowc()
     script = "import workflow; print(workflow.TASK_QUEUE)"
     queue = image.run("python", "-c", script, cwd="app").strip()
-    worker = subprocess.Popen(["python", "app/worker.py"], cwd=image.folder, env=image.env | temporal.env)
+    worker = subprocess.Popen(
+        ["python", "app/worker.py"], cwd=image.folder, env=image.env | temporal.env
+    )
     try:
         client = await Client.connect(temporal.env["TEMPORAL_ADDRESS"])
         input = {"message": "Refund order A101"}
-        run = await client.start_workflow("support_agent", input, id=str(image.folder), task_queue=queue)
+        run = await client.start_workflow(
+            "support_agent", input, id=str(image.folder), task_queue=queue
+        )
         while not (pending := await run.query("pending")):
             await asyncio.sleep(0.1)
         await run.execute_update("resume", {pending[0]["id"]: {"approve": True}})
