@@ -138,7 +138,7 @@ async def test_a_damaged_session_leaves_the_others_whole(gated, tmp_path, damage
 
 async def test_another_programs_events_table_is_left_alone(gated, tmp_path):
     sql(path := tmp_path / "app.db", "CREATE TABLE events (title TEXT)")
-    with pytest.raises(StoreError, match="Use another file"):
+    with pytest.raises(StoreError, match="a file of its own"):
         await compile_flow(gated, "adk", store=path).run()
 
 

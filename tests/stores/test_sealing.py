@@ -1,5 +1,6 @@
 """Secrets are sealed in a store, and a key that is missing or wrong loses nothing."""
 
+import asyncio
 import os
 import sqlite3
 import stat
@@ -12,11 +13,12 @@ import pytest
 from pydantic import BaseModel, SecretStr
 from support import canvases as c
 from support.postgres import fresh_database, query
+from support.serving import until
 
 from flowc import END, Answer, Flow, FlowRunner
 from flowc.cli import execute
 from flowc.errors import MissingKey
-from flowc.serve import TaskService
+from flowc.serve import Bounds, TaskService
 from flowc.state.sealing import KEY_VARIABLE, users_sealer
 from flowc.stores import open_store
 
@@ -127,6 +129,21 @@ async def test_no_secret_is_legible_in_the_task_tables(store):
         await service.resume(paused.id, {PIN: Answer(SECRET)})
         assert (await service.wait(paused.id)).status == "succeeded"
     assert tables_with_the_secret(store) == []
+
+
+async def test_a_task_waits_for_its_key(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv(KEY_VARIABLE, "right")
+    store, stuck = tmp_path / "runs.db", Flow("stuck", State)
+    stuck.node("wait", lambda state: asyncio.Event().wait())
+    stuck.edge("wait", END)
+    async with TaskService([stuck, flow], store=store, bounds=Bounds(running=1)) as service:
+        await service.run("stuck")
+        queued = await service.run("vault", {"key": SECRET})
+    monkeypatch.setenv(KEY_VARIABLE, "wrong")
+    async with TaskService([flow], store=store) as service:
+        await until(lambda: f"{queued} is held up: This run holds sealed secrets" in caplog.text)
+        monkeypatch.setenv(KEY_VARIABLE, "right")
+        assert (await service.wait(queued)).paused
 
 
 @pytest.mark.parametrize("is_format_1", [False, True])
