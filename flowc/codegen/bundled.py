@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from flowc.errors import MissingKey, UsageError
-from flowc.loading import loaded_files, put_first
+from flowc.loading import is_library, loaded_files, put_first
 from flowc.state.sealing import KEY_VARIABLE, given_keys
 
 #: Beside a bundle's entry file: what the bundle has, and the folder of the user's files.
@@ -81,7 +81,8 @@ def _loaded_originals(listing: Listing, base: Path, copies: list[str]) -> Path |
     parts = Path(listing.flow).parts
     spaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
     files = [*reversed(loaded_files), *(Path(str(space.get("__file__"))) for space in spaces)]
-    folders = [file.parents[len(parts) - 1] for file in files if file.parts[-len(parts) :] == parts]
+    alike = [file for file in files if file.parts[-len(parts) :] == parts]
+    folders = [file.parents[len(parts) - 1] for file in alike if not is_library(str(file))]
     changed = []
     for folder in dict.fromkeys(each for each in folders if each.name != SOURCES and each.is_dir()):
         if not (names := [name for name in copies if _differ(base / name, folder / name)]):
