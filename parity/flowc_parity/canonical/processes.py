@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import multiprocessing
 import os
 import sys
@@ -60,6 +61,7 @@ def _serve(
     os.environ.clear()  # the server that forked this process has that of its own start
     os.environ.update(environment)
     tempfile.tempdir = scratch  # a killed process cannot tidy up after itself
+    logging.disable(logging.ERROR)  # engines log the failures that a check makes on purpose
 
     async def main() -> None:
         connection.send(await work(*args))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from flowc.cli.failures import BAD_USAGE, FAILED, report
 from flowc.cli.inputs import read_input
@@ -68,8 +69,6 @@ class Command:
 
     def carry_out(self) -> int:
         """Returns the exit code."""
-        if logging.lastResort:
-            logging.lastResort.addFilter(_is_news)
         project = load_settings(Path.cwd())
         selection = select_targets(self.target or project.targets)
         if self.random or self.canonical or not (self.what or project.scenarios):
@@ -90,7 +89,7 @@ class Command:
         text.show_heading(selection, found.stress)
         if not is_flow:
             text.show_row(selection.names, "scenario", selection)
-        with _status() as status:
+        with _status() as status, _logging_only(_is_news):
             run_to_end(self._check(list(map(settings.applied_to, scenarios)), found, status))
         if is_flow:
             _show_flow(found)
@@ -122,7 +121,8 @@ class Command:
     def _check_targets(self, selection: Selection, runner: bool) -> int:
         self._refuse(_FOR_OWN_FLOWS, "is for a FLOW or scenario files, and not for flowc's cases")
         text.show_heading(selection, Settings().stress)
-        with _status() as status:
+        # These runs fail and are cancelled on purpose, so what engines log of them is no news.
+        with _status() as status, _logging_only(logging.Filter("flowc").filter):
             if self.random:
                 seed = new_seed() if self.seed is None else self.seed
                 passed = conformance.check_random_flows(
@@ -190,6 +190,17 @@ class Command:
             if getattr(self, name):
                 spelt = {"what": "An argument", "match": "-k"}.get(name, f"--{name}")
                 raise UsageError(f"{spelt.replace('_', '-')} {why}.")
+
+
+@contextmanager
+def _logging_only(wanted: Callable[[logging.LogRecord], Any]) -> Iterator[None]:
+    """Filters what Python prints for a program that has not set up logging."""
+    handler: Any = logging.lastResort
+    handler.addFilter(wanted)
+    try:
+        yield
+    finally:
+        handler.removeFilter(wanted)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
