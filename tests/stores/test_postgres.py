@@ -16,6 +16,7 @@ from flowc import END, Approve, Flow, FlowRunner, StoreError, compile_flow
 from flowc.stores import open_store, postgres
 from flowc.stores.base import RunInfo, thread_claim
 from flowc.stores.sql import key_hash
+from flowc.targets import find_target
 
 from .relay import Relay
 
@@ -210,6 +211,21 @@ async def test_after_too_long_an_outage_the_run_can_be_resumed(target, relay, mo
         assert (await runner.get("r")).status == "crashed"
         assert (await runner.resume("r")).state.text == "<a><b><c>"
     assert chain.ran == {"a": 1, "b": 2, "c": 1}
+
+
+@pytest.mark.parametrize("target", ["langgraph", "adk"])
+async def test_an_engine_cannot_write_to_a_run_whose_claim_is_gone(target, url, relay, monkeypatch):
+    monkeypatch.setattr(postgres, "_RETAKE_WAIT", 0.05)
+    run_id = " r "  # ADK's session has another id
+    async with Chain().on(target, relay.url) as runner, Chain().on(target, url) as other:
+        await runner.run(run_id=run_id)
+        release = runner.store.claim(run_id)
+        relay.cut(relay.links[:1])  # an engine's own connections stay
+        release_other = other.store.claim(run_id, wait=60)
+        with pytest.raises(StoreError, match="took over"):
+            await find_target(target).delete_runs(runner.store, [("chain", run_id)])
+        release(), release_other()
+        assert (await other.get(run_id)).state.text == "<a><b><c>"
 
 
 def test_claims_are_taken_back_unless_they_were_used(url):
