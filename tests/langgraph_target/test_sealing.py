@@ -8,7 +8,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 from pydantic import BaseModel, Field, SecretStr
-from support.langgraph_flows import THREAD, YES, line, saved
+from support.langgraph_flows import THREAD, YES, line, plain, saved
 
 from flowc import Answer, MissingKey
 
@@ -109,3 +109,10 @@ def test_a_missing_key_loses_nothing(saver, monkeypatch):
                 saved(flow, saver).invoke(input, THREAD)
     monkeypatch.setenv("FLOWC_SECRET_KEY", "right")
     assert saved(flow, saver).invoke(Command(resume=YES), THREAD)["length"] == len(SECRET)
+
+
+def test_without_a_checkpointer_no_key_is_needed(monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", "/dev/null")
+    tracer, graph = Tracer(), plain(line(state=Account, a=measure))
+    assert graph.invoke({"apiKey": SECRET}, {"callbacks": [tracer]})["length"] == len(SECRET)
+    assert SECRET not in repr(tracer.seen)

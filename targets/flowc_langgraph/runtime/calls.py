@@ -12,6 +12,8 @@ from typing import Any
 
 from flowc.engine import ResumeError, in_forked_child
 
+#: The key of what LangGraph gets in place of something that it must not store or trace.
+TICKET = "flowc:ticket"
 _ticks = itertools.count(1)
 
 
@@ -21,8 +23,8 @@ class GraphCall:
     streams_custom: bool = True
     #: Set for a subgraph whose parent may have run it before, on the same thread.
     may_be_repeated: bool = False
-    #: What was given as `Command(resume=...)`, by the tickets that LangGraph has stored instead.
-    replies: dict[str, Any] = field(default_factory=dict)
+    #: Its replies or its input, by their tickets.
+    given: dict[str, Any] = field(default_factory=dict)
     began: int = field(default_factory=_ticks.__next__)
     #: When it last did something to its run, and how many of its nodes are at work.
     active_at: int = 0
@@ -36,9 +38,9 @@ class GraphCall:
     #: clean-up, and leave a write running while the caller closes the checkpointer.
     fault: Exception | None = None
 
-    def ticket_for(self, replies: Any) -> str:
-        self.replies[ticket := os.urandom(8).hex()] = replies
-        return ticket
+    def ticket_for(self, value: Any) -> dict[str, str]:
+        self.given[ticket := os.urandom(8).hex()] = value
+        return {TICKET: ticket}
 
     def note_activity(self) -> None:
         self.active_at = next(_ticks)

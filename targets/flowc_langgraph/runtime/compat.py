@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
 from langgraph.channels import DeltaChannel as DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -30,8 +30,8 @@ _CHECKPOINTER, _DURABILITY = "__pregel_checkpointer", "__pregel_durability"
 _loading = threading.local()
 
 
-def checkpointer_in(config: RunnableConfig | None) -> BaseCheckpointSaver[Any] | None:
-    saver = (config or {}).get("configurable", {}).get(_CHECKPOINTER)
+def checkpointer_in(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+    saver = config["configurable"].get(_CHECKPOINTER)
     return saver if isinstance(saver, BaseCheckpointSaver) else None
 
 
@@ -57,9 +57,8 @@ def is_subgraph(node_config: RunnableConfig) -> bool:
     return "|" in node_config["configurable"]["checkpoint_ns"]
 
 
-def is_called_late(given: RunnableConfig | None) -> bool:
+def is_called_late(config: RunnableConfig) -> bool:
     """Whether a node of another graph makes this call, other than in its thread's first step."""
-    config = ensure_config(given)
     if not config["configurable"].get("checkpoint_ns"):
         return False
     return is_subgraph(config) or config["metadata"].get("langgraph_step") != 1

@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.graph import Graph
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.calls import GraphCall, claims, current_call
-from flowc_langgraph.runtime.inputs import sealed_input
-from flowc_langgraph.runtime.interrupts import TICKET
+from flowc_langgraph.runtime.inputs import hidden_input
 from flowc_langgraph.runtime.program import Program
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
@@ -71,16 +71,19 @@ class FlowStateGraph(CompiledStateGraph[Any]):
         self, input: Any, config: RunnableConfig | None, options: dict[str, Any]
     ) -> Iterator[tuple[GraphCall, Any]]:
         """The call, and what LangGraph may store in place of its input."""
-        has_saver = self.checkpointer not in (None, True, False) or compat.checkpointer_in(config)
+        inherited = ensure_config(config)  # a node that calls a graph need not pass its own on
+        has_saver = isinstance(self.checkpointer, BaseCheckpointSaver) or (
+            self.checkpointer is not False and compat.checkpointer_in(inherited)
+        )
         if has_saver and not options.get("durability") and "checkpoint_during" not in options:
             options["durability"] = "sync"  # LangGraph's default lets steps outrun their storage
         modes = options.get("stream_mode")
         call = GraphCall("custom" in ([modes] if isinstance(modes, str) else modes or ()))
-        call.may_be_repeated = compat.is_called_late(config)
+        call.may_be_repeated = compat.is_called_late(inherited)
         if isinstance(input, Command):
             input = dataclasses.replace(input, resume=_with_tickets(input.resume, call))
         elif input is not None:
-            input = sealed_input(input, program_of(self))
+            input = hidden_input(input, program_of(self), call, is_stored=bool(has_saver))
         claims.open(call)
         try:
             yield call, input
@@ -111,5 +114,5 @@ def _with_tickets(resume: Any, call: GraphCall) -> Any:
     if resume is None:
         return None
     if isinstance(resume, Mapping) and all(_INTERRUPT_ID.fullmatch(str(key)) for key in resume):
-        return {id: {TICKET: call.ticket_for(replies)} for id, replies in resume.items()}
-    return {TICKET: call.ticket_for(resume)}
+        return {id: call.ticket_for(replies) for id, replies in resume.items()}
+    return call.ticket_for(resume)

@@ -9,11 +9,8 @@ from langgraph.types import interrupt
 from pydantic import PlainValidator, WithJsonSchema
 
 from flowc.engine import Reply, ResumeError, Run, as_json_reply, reply_from_dict
-from flowc_langgraph.runtime.calls import GraphCall
+from flowc_langgraph.runtime.calls import TICKET, GraphCall
 from flowc_langgraph.runtime.state_view import storable
-
-#: The key of what LangGraph stores in place of replies: see `GraphCall.replies`.
-TICKET = "flowc:reply"
 
 
 class _Refused(Exception):
@@ -33,9 +30,9 @@ def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, 
 
     def checked(given: Any) -> dict[str, Reply] | None:
         if isinstance(given, Mapping) and given.keys() == {TICKET}:
-            if given[TICKET] not in call.replies:  # an earlier call's, which did not take it
+            if given[TICKET] not in call.given:  # an earlier call's, which did not take it
                 return None
-            given = call.replies[given[TICKET]]
+            given = call.given[given[TICKET]]
         try:
             # LangGraph may hand a subgraph the same answer again, at a later pause.
             found = _replies(given, ids, needs_ids=len(ids) != 1 or is_subgraph).items()

@@ -147,7 +147,7 @@ class Invocation:
         else:
             options, deployment = await self._options(), self._program.deployment
             run_id = deployment.run_id(options.executor.clock.new_run_id())
-            order = Begin(read_input(input, self._program), run_id, _is_forced(config))
+            order = Begin(read_input(input, self._program, self._call), run_id, _is_forced(config))
             thread = log if self.recorder else None
             run = open_run(self._graph, options, thread, order, _HOW_TO_FORCE).run
             if log.size or self._call.may_be_repeated:
@@ -215,6 +215,8 @@ class Invocation:
         """Starts the run, and opens its superstep."""
         self.view.run, session = run, run.session
         sinks = [self.recorder.add] if self.recorder else []
+        if self.recorder and session.codec.classes.include_secrets:
+            self.view.sealer.seal("")  # without a key, it stops before there is work to lose
         if self._handover is None:
             sinks.append(self.view.note)
             if self._call.streams_custom:
