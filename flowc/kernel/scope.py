@@ -75,6 +75,9 @@ class Scope(Entries):
         if save := self.session.save:
             try:
                 await save()
+            except asyncio.CancelledError:
+                self.session.was_save_cut = True
+                raise
             except Exception as error:
                 self.session.fault = error
         if self.session.fault:
@@ -260,6 +263,8 @@ class Scope(Entries):
         owner: list[Any] = [self]
         outside, failure = task_owner.set(owner), None
         try:
+            if self.matching and self.session.was_save_cut:
+                await self._store_before(body)
             result = await body
         except BaseException as error:
             failure = error
@@ -274,6 +279,15 @@ class Scope(Entries):
         if failure is not None:
             raise _denial_in(failure) or failure
         return result
+
+    async def _store_before(self, body: Awaitable[Any]) -> None:
+        """A result that replays may be one whose call was cancelled on its way to the store."""
+        try:
+            await self.stored()
+        except BaseException:
+            if inspect.iscoroutine(body):
+                body.close()
+            raise
 
     def blame(self, error: InvalidUpdate) -> None:
         """Names the calls whose results may be what does not fit, as a retry will replay them."""

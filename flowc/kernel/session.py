@@ -62,6 +62,8 @@ class Session:
     #: Returns once all records so far are durable. A call's result waits for it. None if the run
     #: does not outlive the process.
     save: Callable[[], Awaitable[None]] | None = None
+    #: Set once a wait for `save` has been cancelled, as by a node's timeout.
+    was_save_cut = False
     #: Why `save` failed. The run then stops as if it had crashed.
     fault: Exception | None = None
     late_results = LateResults()

@@ -10,6 +10,7 @@ import base64
 import os
 import secrets
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -80,7 +81,13 @@ class Sealer:
 
 def users_sealer() -> Sealer:
     """For runs that no store of flowc's holds."""
-    return Sealer(_key_in_file)
+
+    def kept_key(offered: str | None) -> str | None:
+        # In a thread, as `langgraph dev` refuses to make a file on its event loop.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(_key_in_file, offered).result()
+
+    return Sealer(kept_key)
 
 
 def given_keys() -> list[str]:

@@ -11,11 +11,13 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from support.flows import chain
 
 from flowc import (
+    END,
     Answer,
     ApprovalDenied,
     Approve,
     Deny,
     Executor,
+    Flow,
     FlowError,
     FlowRunner,
     Map,
@@ -23,6 +25,7 @@ from flowc import (
     Tool,
     tool,
 )
+from flowc.engine import Options, Run
 
 
 class State(BaseModel):
@@ -403,3 +406,27 @@ async def test_a_sync_function_may_return_a_call_but_not_make_a_guarded_one_itse
     assert (paused.status, "ctx.call(pay" in str(error), paid) == ("paused", True, [])
     await pay(1)
     assert paid == ["shop"]
+
+
+async def test_a_result_whose_write_was_cut_off_is_stored_before_a_retry_sees_it():
+    happened = []
+
+    async def save():
+        if not happened:
+            happened.append("cut off")
+            await asyncio.Event().wait()
+        happened.append("saved")
+
+    async def node(state, ctx):
+        happened.append(await ctx.once("value", lambda: "seen"))
+
+    class Empty(BaseModel):
+        pass
+
+    flow = Flow("cut", Empty)
+    flow.node("node", node, timeout=0.05, retries=20, backoff=0)
+    flow.edge("node", END)
+    run = Run.begin(flow.validate(), Options(), None)
+    run.session.save = save
+    await run.drive()
+    assert happened[:3] == ["cut off", "saved", "seen"]

@@ -132,7 +132,8 @@ def is_up(client):
         return False
 
 
-def test_langgraph_dev_loads_runs_and_resumes_a_gate(project):
+def test_langgraph_dev_loads_runs_and_resumes_a_gate(project, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(project.parent / "no key yet"))
     with dev_server(project) as client:
         (assistant,) = client.post("/assistants/search", json={}).json()
         about = f"/assistants/{assistant['assistant_id']}"
