@@ -98,7 +98,7 @@ class TemporalClient(NativeClient[S]):
         try:
             return await self._with_worker(place, answer)
         except WorkflowUpdateFailedError as error:
-            if getattr(error.cause, "type", None) != "ResumeError":
+            if _kind_of(error) != "ResumeError":
                 raise
             return Seen(refusal=cause_of(error))
         except RPCError as error:
@@ -159,7 +159,7 @@ class TemporalClient(NativeClient[S]):
         try:
             result = await handle.result()
         except WorkflowFailureError as error:
-            if history.failed_activity == BEGIN:
+            if history.failed_activity == BEGIN and _kind_of(error.cause) == "InputError":
                 raise InputError(history.cause) from None
             if history.failed_activity or not history.log["shown"]:
                 raise ClientMisled(f"The workflow has failed: {history.cause}") from None
@@ -228,6 +228,11 @@ class TemporalClient(NativeClient[S]):
 
     def _queue(self, place: Place) -> str:
         return f"{self.module.TASK_QUEUE}.check-{digest([self._scope, place.run_id], 10)}"
+
+
+def _kind_of(failure: BaseException | None) -> str | None:
+    """The name of the error that a worker has raised."""
+    return getattr(failure and failure.__cause__, "type", None)
 
 
 def _in_order(data: Json) -> RawValue:
