@@ -48,7 +48,7 @@ from flowc.runners.base import Replies, Runner, RunnerOptions
 from flowc.state.codec import Codec, Json, digest, dumps, plain, thaw
 from flowc.state.json_data import JsonData, as_json_data, read_number
 from flowc.state.schema import Values
-from flowc.state.sealing import Sealer, holds_secret, is_sealed, users_sealer
+from flowc.state.sealing import Sealer, holds_secret, is_sealed
 from flowc.state.secrets import Secrets
 from flowc.state.shown import shown_state
 from flowc.state.state import apply_delta
@@ -167,5 +167,4 @@ __all__ = [
     "shown_state",
     "thaw",
     "unpack",
-    "users_sealer",
 ]

@@ -23,6 +23,7 @@ class Supersteps:
         self._put_off: Halt | None = None
         #: The nodes of the open superstep, in order, and how each has ended so far.
         self._outcomes: dict[str, Outcome | None] = {}
+        self._unrecalled: set[str] = set()
 
     def start(self, replies: Mapping[str, Reply] | None = None) -> None:
         """Begins or resumes, with replies that passed `run.check`. `open` raises any denial."""
@@ -44,17 +45,20 @@ class Supersteps:
             except HALTS as halt:
                 self._put_off = halt  # each sibling that asks gets the same
                 raise
-            is_journaled = bool(frame.session.journal.scopes)
+            self._unrecalled = set(ready) if frame.session.journal.scopes else set()
             for name in ready:
-                self._outcomes.setdefault(name, frame.recall(name) if is_journaled else None)
+                self._outcomes.setdefault(name, None)
         return list(self._outcomes)
 
     @property
     def due(self) -> list[str]:
         """The open superstep's nodes that have yet to be visited."""
-        return [name for name, outcome in self._outcomes.items() if outcome is None]
+        return list(filter(self.is_due, self._outcomes))
 
     def is_due(self, name: str) -> bool:
+        if name in self._unrecalled:  # only when asked, as a worker may visit one sibling of many
+            self._unrecalled.remove(name)
+            self._outcomes[name] = self._outcomes[name] or self._frame.recall(name)
         return name in self._outcomes and self._outcomes[name] is None
 
     @property
@@ -77,8 +81,9 @@ class Supersteps:
 
     def commit(self) -> None:
         """Merges the open superstep, once no node is due. Raises the `Halt` of any that has one."""
+        due = self.due
+        assert not due
         outcomes, self._outcomes = list(self._outcomes.values()), {}
-        assert all(outcomes)
         if outcomes:
             self._frame.commit(list(filter(None, outcomes)))
 
