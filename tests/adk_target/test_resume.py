@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from support.adk_flows import NO, YES, Bodies, Chat, Log, agent, fields_in, staged, stepped, text
 
 from flowc import END, Flow, FlowError, ResumeError, compile_flow
-from flowc.engine import LogGap, users_sealer
+from flowc.engine import LogGap
+from flowc.state.sealing import users_sealer
 from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.history import History
 from flowc_adk.runtime.messages import responding

@@ -10,7 +10,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, Field, SecretStr
 from support.langgraph_flows import THREAD, YES, line, plain, saved
 
-from flowc import Answer, MissingKey
+from flowc import Answer, MissingKey, UsageError
 
 SECRET = "hunter2-hunter2"
 
@@ -104,7 +104,7 @@ def test_a_missing_key_loses_nothing(saver, monkeypatch):
     saved(flow, saver).invoke({"apiKey": SECRET}, THREAD)
     for key in ("", "wrong"):
         monkeypatch.setenv("FLOWC_SECRET_KEY", key)
-        for input in (Command(resume=YES), None):
+        for input in (Command(resume=YES), None, {}):
             with pytest.raises(MissingKey, match="FLOWC_SECRET_KEY"):
                 saved(flow, saver).invoke(input, THREAD)
     monkeypatch.setenv("FLOWC_SECRET_KEY", "right")
@@ -116,3 +116,21 @@ def test_without_a_checkpointer_no_key_is_needed(monkeypatch):
     tracer, graph = Tracer(), plain(line(state=Account, a=measure))
     assert graph.invoke({"apiKey": SECRET}, {"callbacks": [tracer]})["length"] == len(SECRET)
     assert SECRET not in repr(tracer.seen)
+
+
+async def test_events_show_neither_the_input_nor_a_reply():
+    graph = saved(line(state=Account, a=measure, gated=["a"]))
+    for input in ({"apiKey": SECRET}, Command(resume=YES | {"edit": {"key": SECRET * 2}})):
+        events = [event async for event in graph.astream_events(input, THREAD)]
+        assert SECRET not in repr(events)
+    assert events[-1]["data"]["output"]["length"] == 2 * len(SECRET)
+
+
+def test_a_refused_update_is_not_stored(file, saver):
+    graph = saved(line(state=Account, a=measure, gated=["a"]), saver)
+    graph.invoke({}, THREAD)
+    with pytest.raises(UsageError):
+        graph.update_state(THREAD, {"key": SECRET})
+    with pytest.raises(UsageError):
+        graph.invoke(Command(update={"key": SECRET}), THREAD)
+    assert all(SECRET.encode() not in each.read_bytes() for each in file.parent.iterdir())

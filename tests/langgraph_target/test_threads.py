@@ -15,7 +15,7 @@ from langgraph.types import Command
 from support import langgraph_paused as paused
 from support.langgraph_flows import THREAD, YES, Notes, Tally, fork, line, plain, saved
 
-from flowc import FlowError, LogGap, ResumeError
+from flowc import FlowError, InputError, LogGap, ResumeError, ThreadBusy, UsageError
 
 STORED = Path(__file__).parents[1] / "stored_runs"
 
@@ -72,6 +72,61 @@ def test_an_approval_never_reaches_a_subgraphs_later_run(call, ran):
         call(graph, approval, THREAD)
     call(graph, Command(resume={own: YES}), THREAD)
     assert ran == {"pay": 2}
+
+
+@pytest.mark.parametrize("how", ["forked", "deleted by the server", "called twice by one node"])
+def test_an_approval_never_reaches_a_run_that_seems_to_be_the_first(ran, how):
+    flow, saver, config = line(pay=ran.node("pay"), gated=["pay"]), InMemorySaver(), THREAD
+    graph = saved(flow, saver)
+    if how == "deleted by the server":
+        config = THREAD | {"metadata": {"run_id": "its own"}}
+    elif how == "called twice by one node":
+        inner = plain(flow)
+        outer = StateGraph(dict).add_node("both", lambda state: inner.invoke({}) | inner.invoke({}))
+        graph = outer.add_edge(START, "both").compile(saver)
+    approval = Command(resume={asked(graph.invoke({}, config)): YES})
+    if how == "forked":
+        graph.invoke({}, [*graph.get_state_history(THREAD)][-1].config)
+    elif how == "deleted by the server":
+        saver.delete_thread("t")
+        graph.invoke({}, config)
+    else:
+        graph.invoke(approval, config)
+    before = ran["pay"]
+    with pytest.raises(ResumeError, match="earlier run"):
+        graph.invoke(approval, THREAD)
+    assert ran["pay"] == before
+
+
+@pytest.mark.parametrize(
+    ("input", "error"),
+    [({"m": 1}, InputError), ({"n": "x"}, InputError), (Command(update={"n": 1}), UsageError)],
+)
+def test_what_is_refused_leaves_a_pause_as_it_was(call, ran, input, error):
+    graph = saved(line(a=ran.node("a"), pay=ran.node("pay"), gated=["pay"]))
+    id = asked(call(graph, {}, THREAD))
+    with pytest.raises(error):
+        call(graph, input, THREAD)
+    assert asked(call(graph, Command(goto="a"), THREAD)) == id
+    assert call(graph, Command(resume={id: YES}), THREAD)["notes"] == ["a", "pay"]
+
+
+async def test_new_input_is_refused_while_the_threads_run_is_at_work():
+    inside, leave = asyncio.Event(), asyncio.Event()
+
+    async def work(state):
+        inside.set()
+        await leave.wait()
+        return {"notes": str(state.n)}
+
+    graph = saved(line(work=work, remember=["notes"]))
+    first = asyncio.create_task(graph.ainvoke({"n": 1}, THREAD))
+    await inside.wait()
+    with pytest.raises(ThreadBusy):
+        await graph.ainvoke({"n": 2}, THREAD)
+    leave.set()
+    await first
+    assert (await graph.ainvoke({"n": 3}, THREAD))["notes"] == ["1", "3"]
 
 
 @pytest.mark.parametrize("stop", ["pause", "failure", "failure among siblings"])

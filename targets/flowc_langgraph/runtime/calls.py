@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,10 @@ _ticks = itertools.count(1)
 class GraphCall:
     #: Whether anyone reads the `custom` stream.
     streams_custom: bool = True
-    #: Set for a subgraph whose parent may have run it before, on the same thread.
+    #: Its `configurable`, with what it has from the graph and from a node that calls it.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: Set if the thread may have had runs that the checkpoint does not show: for a fork, and for
+    #: a subgraph that its parent may have run before.
     may_be_repeated: bool = False
     #: Its replies or its input, by their tickets.
     given: dict[str, Any] = field(default_factory=dict)
@@ -32,7 +35,7 @@ class GraphCall:
     #: Whether its caller has a chunk, and has not asked for the next.
     is_parked: bool = False
     is_superseded: bool = False
-    claimed: Hashable = None
+    claimed: list[Hashable] = field(default_factory=list)
     is_loaded: bool = False
     #: Why its checkpoint cannot be shown. Raised from a channel, this would skip LangGraph's
     #: clean-up, and leave a write running while the caller closes the checkpointer.
@@ -84,12 +87,13 @@ class Claims:
                 raise taken(run_id)
             if holder:
                 holder.is_superseded = True
-            self._holders[key], call.claimed = call, key
+            self._holders[key] = call
+            call.claimed.append(key)
 
     def close(self, call: GraphCall) -> None:
         with self._lock:
             self._open.pop(call, None)
-            if self._holders.get(key := call.claimed) is call:
+            for key in [key for key in call.claimed if self._holders.get(key) is call]:
                 del self._holders[key]
                 self._released.pop(key, None)
                 self._released[key] = call.active_at

@@ -12,39 +12,39 @@ from typing import Any, Self
 from langgraph.channels import EphemeralValue, LastValue, UntrackedValue
 from langgraph.errors import EmptyChannelError
 
-from flowc.engine import StoreError, UsageError
+from flowc.engine import StoreError
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import Batch, compacted
 from flowc_langgraph.runtime.invocation import Invocation
-from flowc_langgraph.runtime.state_view import StateView
+from flowc_langgraph.runtime.state_view import StateView, no_outside_updates
 
 #: LangGraph's own bound on the steps between two snapshots of a delta channel.
 _SNAPSHOT_EVERY = 5000
 
 
-class StartChannel(EphemeralValue[Any]):
-    """Stands in for LangGraph's own, which holds the input of a run that is about to begin."""
-
-    _view: StateView | None = None
-
-    def from_checkpoint(self, checkpoint: Any) -> Self:
-        channel = super().from_checkpoint(checkpoint)
-        view = channel._view = compat.shared_by_first_channel()
-        view.has_input |= channel.is_available()
-        return channel
-
-    def update(self, values: Sequence[Any]) -> bool:
-        if values and self._view:
-            self._view.has_input = True
-        return super().update(values)
-
-
-class InputChannel(StartChannel):
+class InputChannel(EphemeralValue[Any]):
     """The input as it was given. Its schema is the state's."""
+
+    _invocation: Invocation | None = None
 
     @property
     def ValueType(self) -> Any:
         return dict  # drawing the graph makes an empty one
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        channel = super().from_checkpoint(checkpoint)
+        invocation = channel._invocation = compat.shared_by_first_channel()
+        invocation.view.has_input |= channel.is_available()
+        return channel
+
+
+class StartChannel(InputChannel):
+    """Stands in for LangGraph's own, to see an input before it is stored."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        if values and self._invocation:
+            self._invocation.admit(values[0])
+        return super().update(values)
 
 
 class InvocationChannel(UntrackedValue[Invocation]):
@@ -57,7 +57,7 @@ class InvocationChannel(UntrackedValue[Invocation]):
     def from_checkpoint(self, checkpoint: Any) -> Self:
         channel = type(self)(self._make)
         channel.update([invocation := self._make()])
-        compat.share_with_next_channels(invocation.view)
+        compat.share_with_next_channels(invocation)
         return channel
 
 
@@ -71,7 +71,7 @@ class LogChannel(compat.DeltaChannel[list[Batch]]):
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         channel = super().from_checkpoint(checkpoint)
-        view = channel._view = compat.shared_by_first_channel()
+        view = channel._view = compat.shared_by_first_channel().view
         view.batches = lambda: channel.value
         return channel
 
@@ -97,7 +97,7 @@ class SizeChannel(LastValue[int]):
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         channel = super().from_checkpoint(checkpoint)
-        view = channel._view = compat.shared_by_first_channel()
+        view = channel._view = compat.shared_by_first_channel().view
         view.size = channel.get() if channel.is_available() else 0
         return channel
 
@@ -115,17 +115,14 @@ class FieldChannel(UntrackedValue[Any]):
         self._name, self._view = name, view
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        return type(self)(self.typ, self._name, compat.shared_by_first_channel())
+        return type(self)(self.typ, self._name, compat.shared_by_first_channel().view)
 
     def copy(self) -> Self:
         return self
 
     def update(self, values: Sequence[Any]) -> bool:
         if values and not (self._view and self._view.run):
-            raise UsageError(
-                "A flow's state cannot be updated from outside. "
-                'Edit it at a gate, with the reply {"approve": true, "edit": {...}}.'
-            )
+            raise no_outside_updates()
         return bool(values)
 
     def is_available(self) -> bool:
@@ -150,7 +147,7 @@ class WholeStateChannel(LastValue[Any]):
         self._view = view
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        return type(self)(self.typ, compat.shared_by_first_channel())
+        return type(self)(self.typ, compat.shared_by_first_channel().view)
 
     def update(self, values: Sequence[Any]) -> bool:
         return bool(values)

@@ -57,6 +57,11 @@ def is_subgraph(node_config: RunnableConfig) -> bool:
     return "|" in node_config["configurable"]["checkpoint_ns"]
 
 
+def is_called_again(node_config: RunnableConfig) -> bool:
+    """Whether this is a subgraph's subgraph, or one that the same task has called before."""
+    return bool(node_config["configurable"]["checkpoint_ns"].count("|") > 1)
+
+
 def is_called_late(config: RunnableConfig) -> bool:
     """Whether a node of another graph makes this call, other than in its thread's first step."""
     if not config["configurable"].get("checkpoint_ns"):

@@ -11,19 +11,21 @@ from flowc_langgraph.runtime.program import Program
 _SEALED = "flowc:sealed"
 
 
-def hidden_input(input: Any, program: Program, call: GraphCall, *, is_stored: bool) -> Any:
+def may_hold_secret(input: Any, program: Program) -> bool:
     """Text for a secret field is plain until it is validated, so the state's model decides."""
-    codec = program.graph.schema.codec
-    if not codec.classes.include_secrets:
-        return input
+    schema = program.graph.schema
+    if input is None or not schema.codec.classes.include_secrets:
+        return False
     try:
-        text = dumps(codec.encode(input))
+        text = dumps(schema.codec.encode(input))
     except Unstorable:  # nor could LangGraph store it
-        return input
-    is_open = isinstance(input, dict) and not any(map(program.graph.schema.may_take_secret, input))
-    if is_open and not holds_secret(text):
-        return input
-    return {_SEALED: program.sealer.seal(text)} if is_stored else call.ticket_for(input)
+        return False
+    is_open = isinstance(input, dict) and not any(map(schema.may_take_secret, input))
+    return not is_open or holds_secret(text)
+
+
+def sealed_input(input: Any, program: Program) -> dict[str, str]:
+    return {_SEALED: program.sealer.seal(dumps(program.graph.schema.codec.encode(input)))}
 
 
 def read_input(stored: Any, program: Program, call: GraphCall) -> Any:

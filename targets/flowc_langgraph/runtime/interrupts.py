@@ -12,9 +12,16 @@ from flowc.engine import Reply, ResumeError, Run, as_json_reply, reply_from_dict
 from flowc_langgraph.runtime.calls import TICKET, GraphCall
 from flowc_langgraph.runtime.state_view import storable
 
+_OPTIONAL = "~"
+
 
 class _Refused(Exception):
     """Carries a `ResumeError` past pydantic, which would quote the reply in its own error."""
+
+
+def optional(tag: str) -> str:
+    """A tag that a reply may leave out, for a run that is its thread's first as far as it knows."""
+    return _OPTIONAL + tag[1:]
 
 
 def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, Reply]:
@@ -66,7 +73,7 @@ def _replies(given: Any, ids: list[str], *, needs_ids: bool) -> dict[str, Reply]
 
 
 def _own_id(shown: Any, tag: str, pending: list[str]) -> str:
-    if not str(shown).endswith(tag):
+    if not (str(shown).endswith(tag) or (tag[0] == _OPTIONAL and f"{shown}{tag}" in pending)):
         raise ResumeError(
             f"Request {shown!r} is not pending: it is unknown, or of an earlier run on this "
             f"thread. The run waits for {', '.join(pending)}."

@@ -37,6 +37,7 @@ from flowc.engine import (
     Run,
     RunLog,
     Supersteps,
+    ThreadBusy,
     open_run,
     request_tag,
     shape_of,
@@ -46,7 +47,7 @@ from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import after, compacted, log_of, numbered
 from flowc_langgraph.runtime.calls import GraphCall, claims, loading_call, taken
 from flowc_langgraph.runtime.inputs import read_input
-from flowc_langgraph.runtime.interrupts import ask
+from flowc_langgraph.runtime.interrupts import ask, optional
 from flowc_langgraph.runtime.program import Program
 from flowc_langgraph.runtime.recorder import LOG, SIZE, Pending, Recorder
 from flowc_langgraph.runtime.state_view import WHOLE, StateView
@@ -81,6 +82,7 @@ class Invocation:
         self._handover: Handover | None = None
         self._waking = asyncio.Lock()
         self._tag = ""
+        self._thread: RunLog | None = None
         self._started = False
         #: Set if the last step was stored only as a record, so LangGraph has scheduled it again.
         self._stepped_early = False
@@ -135,13 +137,34 @@ class Invocation:
                 update.setdefault(WHOLE, None)
         return Command(update=update, goto=goto)
 
+    def admit(self, input: Any) -> None:
+        """Refuses an input now, if it starts no run. Once stored, it abandons an unfinished one."""
+        call, self.view.has_input = self._call, True
+        if not call.settings or HANDOVER in call.settings:
+            return
+        log = self._thread = self._thread_so_far()
+        if not (past := log.progress).run_id:
+            return
+        if self._graph.remember or self._layout.pause in self._layout.nodes:
+            try:
+                claims.claim(call, past.run_id, str(call.settings.get("thread_id")))
+            except ResumeError:
+                raise ThreadBusy(
+                    f"Another call is running on this thread, after run {past.run_id!r} began. "
+                    "Wait for it, and send the input again."
+                ) from None
+        if past.status not in ("done", "denied"):
+            given = read_input(input, self._program, call)
+            order = Begin(given, force=call.settings.get(FORCE) is True)
+            open_run(self._graph, Options(), log, order, _HOW_TO_FORCE)
+
     # The four kinds of node
 
     async def begin(self, input: Any, config: RunnableConfig) -> Goto:
         self._take_over(config)
         if self._handover and self._handover.resuming:
             return await self.merge(config)
-        log = self._thread_so_far()
+        log = (self._thread or self._thread_so_far()).carried_over(self._graph)
         if self._handover:
             run = self._handover.run
         else:
@@ -150,8 +173,10 @@ class Invocation:
             order = Begin(read_input(input, self._program, self._call), run_id, _is_forced(config))
             thread = log if self.recorder else None
             run = open_run(self._graph, options, thread, order, _HOW_TO_FORCE).run
-            if log.size or self._call.may_be_repeated:
+            if log.size or self._call.may_be_repeated or compat.is_called_again(config):
                 self._tag = log.tag = request_tag(run.id)
+            elif _is_served(config):  # a run before it may have been deleted
+                self._tag = log.tag = optional(request_tag(run.id))
         first: list[Record] = [run.first_record(), shape_record(self._graph)]
         if self.recorder:
             self._claim(run.id, self.recorder.thread)
@@ -200,9 +225,9 @@ class Invocation:
     # Beginning and resuming
 
     def _thread_so_far(self) -> RunLog:
-        """What a new run keeps of the thread. Its earlier runs stay in its earlier checkpoints."""
+        """The log before a new run. Earlier runs stay in the thread's earlier checkpoints."""
         try:
-            return self.view.log().carried_over(self._graph)
+            return self.view.log()
         except LogGap:
             if self._graph.remember:
                 raise
@@ -273,8 +298,7 @@ class Invocation:
         except ResumeError as error:  # LangGraph has kept the answer, so it asks anew
             run.session.rejected = dict.fromkeys(replies, f"No answer was accepted. {error}")
             replies = {}
-        # LangGraph's server can delete the checkpoints of one call, which it knows as a run.
-        self._owes_snapshot = "run_id" in config.get("metadata", {})
+        self._owes_snapshot = _is_served(config)
         await self._start(run, refitting, replies)
 
     async def _restored(self, log: RunLog, config: RunnableConfig) -> Opened:
@@ -300,3 +324,8 @@ class Invocation:
 
 def _is_forced(config: RunnableConfig) -> bool:
     return config["configurable"].get(FORCE) is True
+
+
+def _is_served(config: RunnableConfig) -> bool:
+    """LangGraph's server can delete the checkpoints of one call, which it knows as a run."""
+    return "run_id" in config.get("metadata", {})

@@ -14,6 +14,7 @@ from flowc.engine import (
     RunLog,
     StoreError,
     Unstorable,
+    UsageError,
     Values,
     apply_delta,
     differences,
@@ -115,6 +116,13 @@ class StateView:
             return self._codec.decode(data)
         except Unstorable:  # its class has changed, or is not loaded yet
             return self._codec.decode(data, loose=True)
+
+
+def no_outside_updates() -> UsageError:
+    return UsageError(
+        "A flow's state cannot be updated from outside. "
+        'Edit it at a gate, with the reply {"approve": true, "edit": {...}}.'
+    )
 
 
 def storable(data: Json) -> Json:
