@@ -33,7 +33,8 @@ STATED = stated()
 async def check_as_stated(case, target, **options):
     """What a client cannot express is a strict expected failure, and must pass under a runner."""
     expected = STATED.get((target, case.name), PASSED)
-    assert await play_case(case, target, **options) == expected, f"See {PAGE.name}."
+    found = await play_case(case, target, **options)
+    assert found == expected, f"It gives {found}, and {PAGE.name} says {expected}."
     if expected.fallback:
         pytest.xfail(expected.fallback)
 
