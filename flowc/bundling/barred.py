@@ -15,7 +15,30 @@ from pathspec import GitIgnoreSpec
 
 from flowc.state.sealing import known_keys
 
-_ENV_FILE = re.compile(r"\.env(rc|[._-].*)?|.*\.env", re.IGNORECASE | re.DOTALL)
+#: These two match a name in lower case, without what an editor or a copy adds to it.
+_ENV_FILE = re.compile(r"\.(env(rc)?|flaskenv)([\W_\d].*)?|.*\.env(rc)?|\.dev\.vars.*", re.DOTALL)
+#: `prod.env.local` and `env.prod` are such files, and `app.env.py` and `env.md` are not.
+_ENV_STAGE = re.compile(
+    r"(.*\.)?env\.(local|dev(elopment)?|prod(uction)?|stag(e|ing)|test|secrets?|list)|env"
+    r"|.+\.env\.txt"
+)
+_CREDENTIALS = re.compile(
+    r"[._]netrc|\.(pgpass|pypirc|npmrc|git-credentials|htpasswd|my\.cnf|s3cfg|boto|dockercfg)"
+    r"|\.vault-token|kubeconfig|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|\.?secrets\.(toml|ya?ml|json)"
+    r"|(.*[._-])?credentials(\.json)?|client_secret.*\.json|.*\.(p12|pfx|jks|keystore|ppk|tfstate)",
+    re.DOTALL,
+)
+_CREDENTIAL_FOLDERS = {".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker"}
+#: A private key with its body, as PEM or inside JSON, and Google's file for a signed-in user.
+_CREDENTIAL_TEXT = re.compile(
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\s|\\[rn]|[\w-]+: [^\n]*\n)*+[A-Za-z0-9+/]{40}"
+    rb'|"type":\s*"authorized_user"'
+)
+_LARGEST_CREDENTIAL = 65_536
+_COPY_MARK = re.compile(
+    r"^(\.?#|\._|copy of )|(#|~|\.~\d+~|\.(bak|backup|old|orig|save|tmp|sw[a-p]|un~|\d+)"
+    r"|( -)? copy( \d+)?| \(\d+\))$|(( -)? copy( \d+)?| \(\d+\))(?=\.)"
+)
 _CACHES = re.compile(
     r"__pycache__|node_modules|\.(git|hg|svn|tox|nox|hypothesis|ipynb_checkpoints|DS_Store)"
     r"|\.(\w+_)?cache"
@@ -34,6 +57,7 @@ class Bar(Enum):
     """Why a file is left out, and what to do if the flow needs it."""
 
     ENV = "is a .env file", "Set its variables where the bundle runs."
+    CREDENTIAL = "holds credentials", "Let the deployment supply them, as a secret of its own."
     STORE = "is a store of runs", "A deployment keeps its runs in its engine."
     KEY = "holds flowc's secret key", "Set FLOWC_SECRET_KEY where the bundle runs."
     OPEN = "is a database that is in use", "Close what writes to it."
@@ -54,6 +78,12 @@ class Barred:
         """`project` is the flow's own folder, which may well be inside a cache or hold a venv."""
         self._around = {project, *project.parents}
         self._keys = [os.fsencode(key) for key in known_keys() if len(key) >= _SHORTEST_KEY]
+        #: By content, as a copy or a hard link may have any name.
+        self._copies = {
+            _start_of(file): bar
+            for file in [*project.glob("*"), *Path.cwd().glob("*")]
+            if (bar := _name_bar(file.name)) and file.is_file()
+        }
         self._ignored_in = cache(_ignored_in_checkout)
         self._rules_of = cache(_ignore_rules)
         self._folder_bar = cache(_folder_bar)
@@ -62,17 +92,22 @@ class Barred:
         """For a file or a folder. A link is judged both as itself and as what it leads to."""
         spellings = dict.fromkeys([path, path.parent.resolve() / path.name, path.resolve()])
         for each in spellings:
-            if _ENV_FILE.fullmatch(each.name) and not each.is_dir():
-                return Bar.ENV
+            if not each.is_dir() and (bar := _name_bar(each.name)):
+                return bar
             for part in (each, *each.parents):
                 if part not in self._around and (bar := self._folder_bar(part)):
                     return bar
-        if path.is_file() and (bar := _database_bar(path.resolve())):
+        if path.is_file() and (bar := _database_bar(path.resolve()) or self._text_bar(path)):
             return bar
         return Bar.IGNORED if any(map(self._is_ignored, spellings)) else None
 
     def holds_key(self, content: bytes) -> bool:
         return any(key in content for key in self._keys)
+
+    def _text_bar(self, file: Path) -> Bar | None:
+        if _CREDENTIAL_TEXT.search(text := _start_of(file)):
+            return Bar.CREDENTIAL
+        return self._copies.get(text) if text.strip() else None
 
     def _is_ignored(self, path: Path) -> bool:
         checkout = next((up for up in path.parents if (up / ".git").exists()), None)
@@ -93,7 +128,27 @@ class Barred:
         return False
 
 
+def _name_bar(name: str) -> Bar | None:
+    """A backup or a swap file is judged as the file that it was made from."""
+    names = [name.lower()]
+    while (plainer := _COPY_MARK.sub("", names[-1])) != names[-1]:
+        names.append(plainer)
+    if len(names) > 1:
+        names.append(names[-1].removeprefix("."))  # Vim hides its swap files
+    if any(_ENV_FILE.fullmatch(each) or _ENV_STAGE.fullmatch(each) for each in names):
+        return Bar.ENV
+    return Bar.CREDENTIAL if any(map(_CREDENTIALS.fullmatch, names)) else None
+
+
+def _start_of(file: Path) -> bytes:
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(_LARGEST_CREDENTIAL)
+    return b""
+
+
 def _folder_bar(path: Path) -> Bar | None:
+    if path.name in _CREDENTIAL_FOLDERS:
+        return Bar.CREDENTIAL
     if path.name in _STORE_FOLDERS:
         return Bar.STORE
     if any(os.path.exists(path / sign) for sign in ("pyvenv.cfg", "conda-meta")):
