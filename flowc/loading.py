@@ -7,28 +7,24 @@ import importlib
 import importlib.util
 import os
 import sys
-import sysconfig
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from flowc.errors import UsageError, did_you_mean
 from flowc.hosting.wiring import Wiring
+from flowc.importing.places import import_root, is_library, module_file, would_hide_a_library
+from flowc.importing.projects import importing_from, set_aside
 from flowc.ir.graph import FlowGraph
 from flowc.tools.functions import arity
 
-_LIBRARIES = tuple(
-    {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
-)
 #: The top-level packages that references have named. They are the user's code, even if installed.
 named_packages: set[str] = set()
 #: The files that flows were loaded from, the latest last.
 loaded_files: dict[Path, None] = {}
-OWN_PACKAGES = ("flowc", "flowc_adk", "flowc_langgraph", "flowc_parity", "flowc_temporal")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +35,8 @@ class Origin:
     file: Path | None = None
     module: str | None = None
     root: Path | None = None
+    #: Kept, as another project's module may since have taken its name.
+    loaded: ModuleType | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def is_canvas(self) -> bool:
@@ -58,6 +56,8 @@ class Origin:
         """The top level of the flow's module."""
         if self.is_canvas:
             return {}
+        if self.loaded:
+            return vars(self.loaded)
         return vars(_import_file(self.file) if self.file else sys.modules[str(self.module)])
 
 
@@ -79,7 +79,7 @@ def load_flow(
     flow, name = _pick(module, name, where)
     if module.__file__:
         _note_loaded(Path(module.__file__))
-    return flow.validate(), dataclasses.replace(origin, name=name)
+    return flow.validate(), dataclasses.replace(origin, name=name, loaded=module)
 
 
 def find_wiring(
@@ -114,19 +114,6 @@ def locate(reference: str) -> Origin | None:
     """Where a reference of `find_wiring`'s leads, or None if it is a bare name."""
     where, name = split_reference(reference)
     return dataclasses.replace(_load_module(where, Path.cwd(), ".")[1], name=name) if name else None
-
-
-def is_library(file: str | None) -> bool:
-    """Whether a module's file is Python's own or an installed package's."""
-    return file is None or any(map(Path(file).resolve().is_relative_to, _LIBRARIES))
-
-
-def import_root(file: Path) -> Path:
-    """The folder around the file's outermost package."""
-    root = file.parent
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root = root.parent
-    return root
 
 
 def _note_loaded(file: Path) -> None:
@@ -237,11 +224,11 @@ def _outermost(flows: dict[str, Any], where: str) -> str:
 def _import_file(file: Path) -> ModuleType:
     root = import_root(file)
     parts = [*file.parent.relative_to(root).parts, *{file.stem} - {"__init__"}]
-    put_first(root)
-    if parts and "." not in file.stem and not _is_taken(parts[0], root):
-        module = importlib.import_module(".".join(parts))
-    else:
-        module = _import_under_alias(file)
+    with importing_from([root], file):
+        if parts and "." not in file.stem and not _is_taken(parts[0], root):
+            module = importlib.import_module(".".join(parts))
+        else:
+            module = _import_under_alias(file)
     # Cached bytecode knows its source's time to the second, and so could hide a quick next edit.
     if time.time() - file.stat().st_mtime < 2:
         with suppress(OSError):
@@ -253,6 +240,7 @@ def _import_under_alias(file: Path) -> ModuleType:
     """No import statement can reach such a file, so generated code will go through the flow."""
     alias = f"flowc-{file.stem.replace('.', '-')}"
     if getattr(sys.modules.get(alias), "__file__", None) != str(file):
+        set_aside(alias)
         spec: Any = importlib.util.spec_from_file_location(alias, file)
         sys.modules[alias] = module = importlib.util.module_from_spec(spec)
         try:
@@ -264,10 +252,10 @@ def _import_under_alias(file: Path) -> ModuleType:
 
 
 def _import_module(name: str, folder: Path | None) -> ModuleType:
-    if folder:
-        put_first(folder)
+    folders = [folder] if folder else []
     try:
-        return importlib.import_module(name)
+        with importing_from(folders, module_file(name, folders)):
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
@@ -277,38 +265,7 @@ def _import_module(name: str, folder: Path | None) -> ModuleType:
 
 
 def _is_taken(name: str, root: Path) -> bool:
-    if name == "__main__" or _would_hide_a_library(name, root):
+    if name == "__main__" or would_hide_a_library(name, root):
         return True
     file = getattr(sys.modules.get(name), "__file__", None)
     return name in sys.modules and not (file and Path(file).resolve().is_relative_to(root))
-
-
-def _would_hide_a_library(name: str, root: Path) -> bool:
-    """A package that is also installed is taken to be that one's source, and does not count."""
-    if name in sys.stdlib_module_names:
-        return True
-    installed = PathFinder.find_spec(name, [str(folder) for folder in _LIBRARIES])
-    return installed is not None and not (root / name).is_dir()
-
-
-def put_first(root: Path) -> None:
-    """Makes the folder's modules the ones that import, in place of another project's namesakes."""
-    if root in _LIBRARIES:
-        return
-    if str(root) in sys.path:
-        sys.path.remove(str(root))
-    own = {path.stem: path for path in root.glob("*.py")}
-    own |= {path.parent.name: path for path in root.glob("*/__init__.py")}
-    hides = any(_would_hide_a_library(name, root) for name in own)
-    sys.path.insert(len(sys.path) if hides else 0, str(root))
-    importlib.invalidate_caches()
-    for name in own.keys() & sys.modules.keys():
-        module = sys.modules[name]
-        if (
-            name.startswith(("flowc", "__"))
-            or is_library(getattr(module, "__file__", None))
-            or Path(module.__file__ or "").resolve() == own[name].resolve()
-        ):
-            continue
-        for loaded in [key for key in list(sys.modules) if key.partition(".")[0] == name]:
-            del sys.modules[loaded]

@@ -22,7 +22,8 @@ from flowc.codegen.bundled import LISTING, SOURCES, Listing
 from flowc.codegen.definition import Definition
 from flowc.codegen.source import checked_wiring, wiring_arguments
 from flowc.errors import UsageError
-from flowc.loading import OWN_PACKAGES, Origin, load_flow, locate, split_reference
+from flowc.importing.places import OWN_PACKAGES
+from flowc.loading import Origin, load_flow, locate, split_reference
 from flowc.state.sealing import KEY_VARIABLE
 from flowc.targets import Project, Source, Target, find_target
 

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from flowc.errors import UsageError
-from flowc.loading import OWN_PACKAGES, import_root, is_library
-
-_NEVER_DEPLOYED = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
+from flowc.importing.places import OWN_PACKAGES, import_root, is_library
+from flowc.importing.statements import imported, parse, tried
+from flowc.state.classes import SET_ASIDE
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +97,7 @@ class Modules:
     def add_loaded(self, name: str) -> None:
         """Adds a module that is in `sys.modules`, if it is the user's."""
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not is_installed(Path(file)):
+        if isinstance(file, str) and not is_installed(Path(file)) and SET_ASIDE not in name:
             self.add(name)
 
     def _read(self, file: Path, root: Path) -> None:
@@ -115,9 +114,9 @@ class Modules:
             self._unfollowed.clear()
 
     def follow(self, tree: ast.Module, package: str, importer: str) -> None:
-        optional = {id(node) for node in _tried(tree)}
+        optional = {id(node) for node in tried(tree)}
         for node in ast.walk(tree):
-            needed, possible = imported(node, package)
+            needed, possible = imported(node, package, starting_with)
             for name in needed:
                 if not self.add(name) and id(node) not in optional:
                     self.notes.append(
@@ -145,71 +144,7 @@ def specs_along(name: str) -> Iterator[ModuleSpec]:
         spec = PathFinder.find_spec(rest.pop(0), folders) if rest and folders else None
 
 
-def called(node: ast.AST) -> str:
-    """The last name of the function that a call calls."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return str(getattr(function, "attr", getattr(function, "id", "")))
-
-
-def parse(file: Path) -> ast.Module:
-    """Without the blocks that only a type checker or a script's own start would enter."""
-    try:
-        tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "", str(file))
-    except SyntaxError as error:
-        raise UsageError(f"{file}:{error.lineno} is not valid Python: {error.msg}.") from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_DEPLOYED:
-            node.body = []
-    return tree
-
-
-def _tried(tree: ast.Module) -> Iterator[ast.AST]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Try) and node.handlers:
-            yield from ast.walk(node)
-
-
-def imported(node: ast.AST, package: str) -> tuple[list[str], list[str]]:
-    """The modules that a node imports, and the names that may be modules too."""
-    with suppress(ImportError):  # a relative import that leads out of its package
-        match node:
-            case ast.Import(names):
-                return [alias.name for alias in names], []
-            case ast.ImportFrom(module, names, level):
-                base = importlib.util.resolve_name("." * level + (module or ""), package)
-                if names[0].name == "*":
-                    return [base], _starting_with(f"{base}.")
-                return [base], [f"{base}.{alias.name}" for alias in names]
-            case ast.Call(args=[first, *_]) if called(node) in ("import_module", "__import__"):
-                start, is_whole = _known_start(first, package)
-                if start.startswith("."):
-                    start = importlib.util.resolve_name(f"{start}_", package)[:-1]
-                return [], [start] if is_whole else _starting_with(start)
-    return [], []
-
-
-def _known_start(node: ast.expr, package: str) -> tuple[str, bool]:
-    """As much of a text as the source spells out, and whether that is all of it."""
-    match node:
-        case ast.Constant(str(text)):
-            return text, True
-        case ast.Name("__package__"):
-            return package, True
-        case ast.FormattedValue(value):
-            return _known_start(value, package)
-        case ast.BinOp(left, ast.Add(), right):
-            return _known_start(ast.JoinedStr([left, right]), package)
-        case ast.JoinedStr(parts):
-            start = ""
-            for text, is_whole in (_known_start(part, package) for part in parts):
-                start += text
-                if not is_whole:
-                    return start, False
-            return start, True
-    return "", False
-
-
-def _starting_with(start: str) -> list[str]:
+def starting_with(start: str) -> list[str]:
     package, _, stem = start.rpartition(".")
     specs = list(specs_along(package)) if package else []
     folders = list(specs[-1].submodule_search_locations or ()) if specs else []

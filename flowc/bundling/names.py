@@ -6,7 +6,8 @@ import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from flowc.bundling.modules import Module, imported
+from flowc.bundling.modules import Module, starting_with
+from flowc.importing.statements import imported
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 #: An expression, and the module that it is in.
@@ -70,7 +71,7 @@ class Names:
             waiting += [(part, inner) for part in ast.iter_child_nodes(node)]
 
     def _note_import(self, module: Module, node: ast.Import | ast.ImportFrom) -> None:
-        needed, possible = imported(node, module.package)
+        needed, possible = imported(node, module.package, starting_with)
         self._imports[module] += filter(None, map(self._by_name.get, [*needed, *possible]))
         if isinstance(node, ast.ImportFrom) and needed:
             for alias in node.names:

@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from flowc.builder import Flow
-from flowc.bundling.modules import Module, called
+from flowc.bundling.modules import Module
 from flowc.canvas import CanvasNode, canvas_of, is_canvas
 from flowc.canvas.masking import is_secret_name
+from flowc.importing.statements import called
 from flowc.ir.graph import FlowGraph
 from flowc.state.annotations import classes_in
 from flowc.state.reachable import reachable

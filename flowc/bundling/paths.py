@@ -13,8 +13,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, product
 
-from flowc.bundling.modules import Module, called, specs_along
+from flowc.bundling.modules import Module, specs_along
 from flowc.bundling.names import Names
+from flowc.importing.statements import called
 
 _SAME_PATH = {"resolve", "absolute", "expanduser", "as_posix"}
 _JOINING = {"Path", "PurePath", "join", "str", "fspath", "abspath", "realpath", "normpath"}

@@ -19,7 +19,7 @@ from zipfile import ZipFile, ZipInfo
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from flowc.loading import OWN_PACKAGES
+from flowc.importing.places import OWN_PACKAGES
 
 _UNIX = 3
 

@@ -75,10 +75,12 @@ class Settings:
 
 def default_settings() -> Settings:
     """Those that `FLOWC_CANVAS_SETTINGS` names as `path.py[:name]` or `module:name`, if set."""
-    return _named(os.environ.get(SETTINGS_VARIABLE, ""))
+    reference = os.environ.get(SETTINGS_VARIABLE, "")
+    where = reference.rpartition(":")[0]
+    # A module is looked up anew, as its name may now be another project's.
+    return _named(reference) if where and not where.endswith(".py") else _named_once(reference)
 
 
-@cache
 def _named(reference: str) -> Settings:
     if not reference:
         return Settings()
@@ -96,3 +98,6 @@ def _named(reference: str) -> Settings:
             "Assign one there, as in `settings = Settings(...)`."
         )
     return found
+
+
+_named_once = cache(_named)

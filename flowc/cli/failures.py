@@ -7,7 +7,8 @@ import traceback
 from types import FrameType
 
 from flowc.errors import FlowcError, FlowDefinitionError, FlowError, UsageError
-from flowc.loading import OWN_PACKAGES, is_library, named_packages
+from flowc.importing.places import OWN_PACKAGES, is_library
+from flowc.loading import named_packages
 from flowc.terminal import say
 
 FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130

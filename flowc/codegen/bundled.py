@@ -12,7 +12,9 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from flowc.errors import MissingKey, UsageError
-from flowc.loading import is_library, loaded_files, put_first
+from flowc.importing.places import is_library, module_file
+from flowc.importing.projects import importing_from
+from flowc.loading import loaded_files
 from flowc.state.sealing import KEY_VARIABLE, given_keys
 
 #: Beside a bundle's entry file: what the bundle has, and the folder of the user's files.
@@ -64,9 +66,11 @@ def open_bundle(home: Path) -> Iterator[Path]:
             "text, the same for each server, and keep it. A key that flowc made would be lost "
             "with the container, and with it each paused run."
         )
-    for folder in reversed(listing.import_folders):
-        put_first((base / folder).resolve())
-    with _canvas_settings(listing.canvas_settings, base):
+    folders = [(base / folder).resolve() for folder in listing.import_folders]
+    settings = (listing.canvas_settings or "").partition(":")[0]
+    starts = [name for name in (listing.flow, settings) if name and name.endswith(".py")]
+    start = (base / starts[0]).resolve() if starts else module_file(settings, folders)
+    with importing_from(folders, start), _canvas_settings(listing.canvas_settings, base):
         yield base
 
 

@@ -16,12 +16,19 @@ from flowc.state.annotations import classes_in
 from flowc.state.records import ReadOnly
 from flowc.state.secrets import is_secret
 
+#: In `sys.modules`, between the name of a module that gave way to a namesake, and its folder.
+SET_ASIDE = " from "
+
 
 def module_name(name: str) -> str:
     """One name for a file's module, whether it was imported or run as a script."""
+    return _file_name(name, sys.modules.get(name))
+
+
+def _file_name(name: str, module: object) -> str:
     if name != "__main__" and "-" not in name:
         return name
-    return Path(getattr(sys.modules.get(name), "__file__", None) or name).stem
+    return Path(getattr(module, "__file__", None) or name).stem
 
 
 def full_name(cls: type) -> str:
@@ -36,16 +43,25 @@ def subclasses(cls: type) -> Iterator[type]:
             yield from subclasses(child)
 
 
-def _loaded(name: str) -> Any:
+def root_of(name: str, file: str) -> Path:
+    """The folder that the module of this name and file was imported from."""
+    return Path(file).parents[name.count(".") + (Path(file).stem == "__init__")].resolve()
+
+
+def _loaded(name: str) -> dict[type, Path | None]:
+    """The classes of this name, each with its import folder. Two projects may both have one."""
     module, _, qualname = name.partition(":")
-    for key in [module] if module in sys.modules else list(sys.modules):
-        if key == module or module_name(key) == module:
-            scope: Any = sys.modules[key]
+    found, is_imported = {}, module in sys.modules
+    for key, scope in list(sys.modules.items()):
+        own_name = key.partition(SET_ASIDE)[0]
+        if own_name == module or (not is_imported and _file_name(own_name, scope) == module):
+            file = getattr(scope, "__dict__", {}).get("__file__")
+            held: Any = scope
             for part in qualname.split("."):
-                scope = getattr(scope, "__dict__", {}).get(part)
-            if isinstance(scope, type):
-                return scope
-    return None
+                held = getattr(held, "__dict__", {}).get(part)
+            if isinstance(held, type):
+                found[held] = root_of(own_name, file) if file else None
+    return found
 
 
 class Classes:
@@ -54,6 +70,7 @@ class Classes:
     def __init__(self) -> None:
         self._by_name: dict[str, type] = {}
         self._names: dict[type, str] = {}
+        self._found: dict[str, type] = {}
         self._sources: WeakSet[Any] = WeakSet()
         #: While this is false, no value of the flow needs searching for secrets.
         self.include_secrets = False
@@ -73,7 +90,7 @@ class Classes:
     def name(self, cls: type) -> str:
         if cls in self._names:
             return self._names[cls]
-        if _loaded(full_name(cls)) is cls or cls in self._relatives():
+        if cls in self._top_level(full_name(cls)) or cls in self._relatives():
             return self._add(cls)
         raise Unstorable(
             f"{cls.__qualname__} cannot be stored, because another process could not find the "
@@ -81,9 +98,16 @@ class Classes:
         )
 
     def find(self, name: str) -> type:
-        if found := self._by_name.get(name) or _loaded(name):
+        if found := self._by_name.get(name) or self._found.get(name):
             return found
         module, _, qualname = name.partition(":")
+        if len(loaded := self._top_level(name)) == 1:
+            return self._found.setdefault(name, loaded[0])
+        if loaded:
+            raise Unstorable(
+                f"The run holds a {qualname}, and several projects in this process have one in a "
+                f"module called {module}. Name the class in the state's annotations."
+            )
         # The file may have been renamed since, or the class be a local subclass of a known one.
         alike = {cls for cls in (*self._names, *self._relatives()) if cls.__qualname__ == qualname}
         exact = {cls for cls in alike if full_name(cls) == name}
@@ -93,6 +117,14 @@ class Classes:
             f"The run holds a {qualname}, and no such class is loaded. "
             f"Import {module} in the flow's file."
         )
+
+    def _top_level(self, name: str) -> list[type]:
+        """Of namesakes, the one that was imported from the same folder as the flow's state."""
+        loaded = _loaded(name)
+        if len(loaded) > 1 and (state := next(iter(self._names), None)):
+            home = _loaded(full_name(state)).get(state)
+            return [cls for cls, root in loaded.items() if home and root == home] or [*loaded]
+        return [*loaded]
 
     def _relatives(self) -> Iterator[type]:
         for cls in list(self._names):

@@ -205,6 +205,24 @@ def test_secrets_stores_and_ignored_files_stay_out(flowc, job, quick, checkout):
     assert "data/l2, which is ignored by git" in said
 
 
+def test_every_spelling_of_an_env_file_and_credentials_stay_out(flowc, job):
+    barred = [".env~", ".env.bak", ".env.swp", "#.env#", ".#.env", "._.env", ".env copy", ".env2"]
+    barred += ["prod.ENV", "prod.env~", ".prod.env.swp", "#prod.env#", "prod.env.bak.1", ".envrc"]
+    barred += [".envrc~", "prod.env.local", "env.production", "prod.env (1)", ".flaskenv"]
+    barred += [".netrc", ".pgpass~", "..npmrc.swp", "id_rsa", "credentials (1).json", "a.p12"]
+    barred += ["client_secret_1.json", ".aws/config", ".streamlit/secrets.toml"]
+    key = f"-----BEGIN RSA PRIVATE KEY-----\r\n{'A' * 64}\r\n"
+    secret = dict.fromkeys(barred, "") | {"tls.pem": key, "a.json": json.dumps({"key": key})}
+    flowc.write(".env", secret.setdefault("copied.txt", "KEY=1"))
+    kept = dict.fromkeys(["env.md", "environment.yml", "a.txt~", "id_rsa.pub", "secrets.md"], "")
+    kept |= {"ca.pem": key.replace("RSA PRIVATE KEY", "CERTIFICATE"), "help.md": key[:33]}
+    files = {f"data/{name}": text for name, text in (secret | kept).items()}
+    said = job(read="str(os.listdir(HERE / 'data'))", files=files).err
+    assert copied(flowc) == {"job.py", *(f"data/{name}" for name in kept)}
+    assert "data/.env~, which is a .env file" in said
+    assert "holds credentials" in job(top="(HERE / 'data/a.json').read_text()", code=2).err
+
+
 def test_flowcs_key_is_known_by_its_content(flowc, job, monkeypatch):
     from flowc.state.sealing import known_keys, users_sealer
 
