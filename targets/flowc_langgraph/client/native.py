@@ -48,14 +48,14 @@ class LangGraphClient(NativeClient[S]):
 
     async def _send_replies(self, place: Place, replies: Mapping[str, Json], how: Resume) -> Seen:
         state = await self._engine.aget_state(thread_config(place.thread))
-        if replies and state.next and not state.interrupts:
+        if replies and state.tasks and not state.interrupts:
             raise Inexpressible(
                 "LangGraph takes replies only at an interrupt, not after a failure."
             )
         # A node or a port may get further without a reply, so a pause is woken with none.
         resume = {each.id: replies for each in state.interrupts} or replies
         seen = await self._invoke(place, Command(resume=resume) if resume else None, how)
-        if not state.next:  # LangGraph has ignored the call
+        if not state.tasks:  # LangGraph has ignored the call
             raise ResumeError(f"Run {place.run_id!r} has ended: it was already answered.")
         return seen
 

@@ -247,7 +247,8 @@ class Invocation:
             if self._call.streams_custom:
                 write = get_runtime().stream_writer
                 session.streams.append(lambda event: write(event.to_dict()))
-        if self.recorder and self.recorder.is_durable:
+        # Even in memory: a cancel can come between a node's return and LangGraph's storing of it.
+        if self.recorder and (self.recorder.is_durable or not self._handover):
             session.save = self.recorder.save
             if self._handover is None:
                 session.late_results = LateResults(after_halt=LINGER, after_cancel=LINGER)
