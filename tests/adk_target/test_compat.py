@@ -1,7 +1,9 @@
 """What `flowc_adk.runtime.compat` takes ADK to do."""
 
+import pytest
 from google.adk import Event, Workflow
 from google.adk.events import RequestInput
+from google.adk.plugins import BasePlugin
 from google.adk.sessions import DatabaseSessionService
 from google.adk.workflow import START
 from support.adk_flows import Chat
@@ -92,3 +94,28 @@ async def test_postgresql_is_told_from_other_services(service):
     url = "postgresql+psycopg://" + fresh_database().partition("://")[2]
     async with DatabaseSessionService(url) as postgresql:
         assert await Chat(around(look), postgresql).send("go") is True
+
+
+@pytest.mark.parametrize("has_message", [True, False])
+async def test_a_plugins_refusal_is_raised_as_it_is_and_nothing_is_stored(service, has_message):
+    class Refuse(BasePlugin):
+        async def on_user_message_callback(self, **_):
+            return compat.refusing(KeyError("no"))
+
+        before_run_callback = on_user_message_callback
+
+    chat = Chat(around(lambda: "ran"), service, plugins=[Refuse("refuse")])
+    with pytest.raises(KeyError):
+        await (chat.send("go") if has_message else chat.turn(invocation_id="earlier"))
+    assert (await chat.session()).events == []
+
+
+async def test_a_stale_session_takes_events_once_it_has_adopted_the_revision(tmp_path):
+    url = f"sqlite+aiosqlite:///{tmp_path / 'sessions.db'}"
+    async with DatabaseSessionService(url) as service:
+        chat = Chat(None, service)
+        stale = await service.create_session(app_name="app", **chat.where)
+        await service.append_event(await chat.session(), Event(author="other"))
+        compat.adopt_revision(stale, await chat.session())
+        await service.append_event(stale, Event(author="own"))
+        assert [event.author for event in (await chat.session()).events] == ["other", "own"]

@@ -1,13 +1,20 @@
 """No event, state or message of a session holds a secret that can be read."""
 
 import json
+import logging
+import os
+from contextlib import suppress
 from typing import Annotated
 
 import pytest
+from google.adk.telemetry import tracer
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel, BeforeValidator, SecretStr
-from support.adk_flows import YES, Chat, agent, legible, staged
+from support.adk_flows import NO, YES, Chat, agent, legible, staged
 
-from flowc import InputError, tool
+from flowc import InputError, ResumeError, tool
 from flowc.engine import MissingKey
 
 SECRET = "hunter2-hunter2"
@@ -147,3 +154,65 @@ async def test_without_the_key_nothing_is_lost(service, monkeypatch, other):
     monkeypatch.setenv("FLOWC_SECRET_KEY", "the key")
     output = await chat.answer(replies)
     assert (output["age"], output["length"]) == (40, len(SECRET))
+
+
+@pytest.mark.parametrize("seals", [True, False], ids=["app", "root_agent"])
+@pytest.mark.parametrize("error", [InputError, MissingKey])
+async def test_a_refused_input_spoils_no_request_and_never_runs(service, monkeypatch, seals, error):
+    monkeypatch.setenv("FLOWC_SECRET_KEY", "the key")
+    flow = staged({"use": measure}, state=Login, gated=["use"])
+    chat = Chat(agent(flow), service, seals=seals)
+    await chat.send({"user": "ann", "password": SECRET})
+    replies = dict.fromkeys(chat.asked, YES)
+    with monkeypatch.context() as patch, pytest.raises(error):
+        if error is MissingKey:
+            patch.setenv("FLOWC_SECRET_KEY", "")
+            patch.setenv("XDG_DATA_HOME", os.devnull)
+        await chat.send({"user": "bob", "password": "x", "age": 1 if error is MissingKey else "?"})
+    with suppress(ResumeError):
+        await chat.recover()
+    assert not chat.asked
+    assert (await chat.answer(replies))["user"] == "ann"
+
+
+async def test_an_answer_that_met_no_key_does_not_count_later(service, monkeypatch):
+    monkeypatch.setenv("FLOWC_SECRET_KEY", "the key")
+    chat = logins(service)
+    await chat.send({"user": "ann", "password": SECRET})
+    (id,) = chat.asked
+    monkeypatch.setenv("FLOWC_SECRET_KEY", "another key")
+    with pytest.raises(MissingKey):
+        await chat.answer({id: YES})
+    monkeypatch.setenv("FLOWC_SECRET_KEY", "the key")
+    assert await chat.recover() is None
+    await chat.answer({id: NO})
+    assert chat.events[-1].error_code == "ApprovalDenied"
+
+
+@pytest.mark.parametrize("seals", [True, False], ids=["app", "root_agent"])
+async def test_in_traces_and_logs(seals, caplog, monkeypatch):
+    monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)  # the spans stay in memory
+    spans, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr(tracer, "_real_tracer", provider.get_tracer("adk"))
+    # ADK's own debug log shows each reply as it is stored, which only `app` seals.
+    caplog.set_level(logging.DEBUG if seals else logging.INFO)
+    caplog.set_level(logging.DEBUG, logger="flowc")
+    chat = Chat(agent(staged({"use": measure}, state=Login, gated=["use"])), seals=seals)
+    for refused in (
+        f'{{"user": "ann", "password": "{SECRET}",}}',
+        {"user": "ann", "pasword": SECRET},
+        {"user": "ann", "password": [SECRET]},
+        {"password": SECRET},
+    ):
+        with pytest.raises(InputError):
+            await chat.send(refused)
+    await chat.send({"user": "ann", "password": SECRET})
+    (id,) = chat.asked
+    for edit in ({"password": [SECRET]}, {"pasword": SECRET}, {"password": SECRET}):
+        await chat.answer({id: YES | {"edit": edit}})
+    with pytest.raises(ResumeError):
+        await chat.answer({id: YES | {"edit": {"password": SECRET, "age": 1}}})
+    traced = "".join(span.to_json() for span in spans.get_finished_spans())
+    assert "InputError" in traced and "InputError" in caplog.text
+    assert SECRET not in traced + caplog.text

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from google.adk import Context, Event
+from google.adk.sessions import Session
+from google.genai import types
 
 from flowc_adk.compile.names import FORCED
 
@@ -54,6 +56,29 @@ def unrewound(events: Sequence[Event]) -> list[Event]:
 def invocation_scratch(ctx: Context) -> dict[str, Any]:
     """A dict that all the nodes of one `run_async` share, and that ADK neither stores nor keeps."""
     return ctx.custom_metadata
+
+
+def is_outermost(workflow: Context | None) -> bool:
+    return not (workflow and workflow.parent_ctx and workflow.parent_ctx.node)
+
+
+def refusing(error: Exception) -> types.Content:
+    """For a plugin to return. It raises the error as ADK reads it, before anything is stored.
+
+    If the plugin raised it, the caller would get a `RuntimeError` in its place.
+    """
+
+    class Refusal:
+        def __getattribute__(self, name: str) -> Any:
+            raise error
+
+    return cast(types.Content, Refusal())
+
+
+def adopt_revision(session: Session, stored: Session) -> None:
+    """Makes the service take `session` for as fresh as `stored`, and leaves its events alone."""
+    session.last_update_time = stored.last_update_time
+    session.__pydantic_private__ = stored.__pydantic_private__
 
 
 def is_on_postgresql(ctx: Context) -> bool:

@@ -10,6 +10,7 @@ from google.adk.workflow import START, Workflow
 
 from flowc.engine import Deployment, FlowGraph, Wiring
 from flowc_adk.compile.names import app_name, forced_name
+from flowc_adk.runtime.claims import ClaimSession
 from flowc_adk.runtime.nodes import (
     End,
     Merge,
@@ -60,11 +61,12 @@ class Nodes:
 
 
 def app_of(workflow: Workflow) -> App:
-    """The workflow, with the plugin that seals secrets in the messages that it is sent."""
+    """The workflow, with the plugins that see a message before ADK stores it."""
     program = program_of(workflow)
+    plugins = [ClaimSession(program.graph), SealSecrets(program)]
     # Unchecked, as a flow may have a name that only ADK's commands refuse.
     return App.model_construct(
-        name=app_name(program.graph.name), root_agent=workflow, plugins=[SealSecrets(program)]
+        name=app_name(program.graph.name), root_agent=workflow, plugins=plugins
     )
 
 

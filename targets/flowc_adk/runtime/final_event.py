@@ -32,7 +32,7 @@ def report(
     if halt is None:
         event.output = state
         # `adk run` and chat clients show only content. A nested workflow's output is for nodes.
-        if not driven and _is_outermost(ctx.parent_ctx):
+        if not driven and compat.is_outermost(ctx.parent_ctx):
             event.content = messages.saying(state)
     elif isinstance(halt, Paused):
         rejected = {id: f"{messages.INVALID} {why}" for id, why in run.session.rejected.items()}
@@ -50,10 +50,6 @@ def takes_secrets(run: Run) -> bool:
     # A question's schema tells of a secret even behind a validator, where the codec does not look.
     schemas = dumps([request.schema for request in run.pending])
     return run.session.codec.classes.include_secrets or '"writeOnly":true' in schemas
-
-
-def _is_outermost(workflow: Context | None) -> bool:
-    return not (workflow and workflow.parent_ctx and workflow.parent_ctx.node)
 
 
 def _storable(ctx: Context, shown: Json) -> Json:

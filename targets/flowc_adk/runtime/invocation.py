@@ -24,6 +24,7 @@ from google.adk.sessions import InMemorySessionService
 from flowc.engine import LINGER, Halt, LateResults, Paused, Record, Reply, Run, Supersteps
 from flowc.engine import Event as FlowEvent
 from flowc_adk.runtime import compat, messages
+from flowc_adk.runtime.claims import Claim
 from flowc_adk.runtime.edges import NEXT, Edges, miswired
 from flowc_adk.runtime.final_event import report, takes_secrets
 from flowc_adk.runtime.history import LogWriter
@@ -47,6 +48,8 @@ class Invocation:
         self.replies: Mapping[str, Reply] = {}
         #: Under a flowc runner, which raises a failure itself. ADK would log it twice.
         self.driven = False
+        #: None under a flowc runner, which claims the run in its store.
+        self.claim: Claim | None = None
         #: False if the session dies with the process, so nothing is gained by storing early.
         self.durable = True
         #: Held to store a node's last event. If siblings queued theirs all at once, newly finished
@@ -105,7 +108,7 @@ class Invocation:
         """Starts the run, in the context of the workflow."""
         compat.invocation_scratch(ctx).setdefault(_PLACE, {})[ctx.node_path] = self
         self.writer.marker = marker_of(self.run.graph, ctx)
-        if memory_service(ctx):
+        if isinstance(ctx.get_invocation_context().session_service, InMemorySessionService):
             self.turn = nullcontext()
         else:
             self.run.session.save = self._save
@@ -113,9 +116,19 @@ class Invocation:
                 self.run.session.late_results = LateResults(after_halt=LINGER)
         self._workflow = ctx
         if self.run.status == "done":  # ADK only replays it
+            self.release()
             return
         self.run.session.sinks.append(self._note)
         self.supersteps.start(self.replies)
+
+    def release(self) -> None:
+        if self.claim:
+            self.claim.release()
+
+    async def catch_up(self) -> None:
+        """Call it before making an event."""
+        if self.claim:
+            await self.claim.catch_up()
 
     def _note(self, record: Record) -> None:
         self._records.append(record)
@@ -168,6 +181,7 @@ class Invocation:
                 if watch.streamed:
                     yield messages.partial_event(watch.streamed.popleft())
                 elif self.due or self._saved:
+                    await self.catch_up()
                     saved, self._saved = self._saved, None
                     yield self.event()  # ADK comes back for more once it has stored this
                     if saved:
@@ -186,7 +200,8 @@ class Invocation:
         """Around a node. The last that ADK breaks off stores what the events have not."""
         self._nodes += 1
         try:
-            yield
+            with self.claim.at_work() if self.claim else nullcontext():
+                yield
         except (asyncio.CancelledError, GeneratorExit):
             if self._nodes == 1 and not self.driven:
                 # Canceling would withdraw the requests that a client may still be showing.
@@ -217,6 +232,8 @@ class Invocation:
         is_plain = isinstance(halt, Paused) and not takes_secrets(self.run)
         notes = {messages.PLAIN_REPLIES: True} if is_plain else {}
         event = self.event(NEXT if halt is None else None, **notes)
+        if self.claim:
+            self.claim.last_event = event.id
         report(event, ctx, self.run, halt, self._refusals, tag=self.tag, driven=self.driven)
         return event
 
@@ -228,11 +245,6 @@ class Invocation:
         for watch in self._watches.values():
             watch.wake()
             break
-
-
-def memory_service(ctx: Context) -> InMemorySessionService | None:
-    service = ctx.get_invocation_context().session_service
-    return service if isinstance(service, InMemorySessionService) else None
 
 
 class _Watch:

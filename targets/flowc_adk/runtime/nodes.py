@@ -98,12 +98,14 @@ class _Worker(Node):
             return
         async with invocation.salvaging(ctx):
             if invocation.due:
+                await invocation.catch_up()
                 yield invocation.event()
             task = asyncio.create_task(self.work(invocation, ctx))
             async with aclosing(invocation.attend(self.flow_name, task)) as events:
                 async for event in events:
                     yield event
             async with invocation.turn:
+                await invocation.catch_up()
                 try:
                     event = self._last_event(invocation, ctx, task)
                 except Exception as error:
@@ -113,6 +115,8 @@ class _Worker(Node):
                     invocation.cancel()
                     return
                 yield event
+                if invocation.storing_end:
+                    invocation.release()
                 invocation.storing_end = False
         if invocation.run.error and not invocation.driven:
             raise invocation.run.error

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from google.adk import Context
 
@@ -15,13 +14,15 @@ from flowc.engine import (
     Resume,
     ResumeError,
     RunLog,
+    ThreadBusy,
     changed_flow,
     digest,
     open_run,
     request_tag,
 )
 from flowc_adk.runtime import messages
-from flowc_adk.runtime.invocation import Invocation, memory_service
+from flowc_adk.runtime.claims import Claim
+from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.program import Program
 from flowc_adk.runtime.sealed_messages import unsealed_input, unsealed_response
 from flowc_adk.runtime.session_runs import SessionRuns
@@ -30,25 +31,30 @@ from flowc_adk.runtime.session_runs import SessionRuns
 RERUN = "flowc_rerun"
 _HOW_TO_FORCE = "flowc_adk.runtime.forcing_workflow(FLOW)"
 _AMBIGUOUS = "Another run in this session asks under the same id. If you mean this one, say again."
-_claims = WeakKeyDictionary[object, WeakValueDictionary[Hashable, Invocation]]()
 
 
 async def open_invocation(program: Program, ctx: Context, given: Any) -> Invocation:
     """`ctx` is the workflow's, and `given` its input."""
-    options, runs = await program.deployment.options(), SessionRuns(program.graph, ctx)
-    if runs.own.size:
-        invocation = await _resume(program, options, ctx, runs)
-    else:
-        invocation = await _begin(program, options, ctx, runs, given)
-    if invocation.run.session.codec.classes.include_secrets:
-        options.sealer.seal("")  # without a key, it stops before there is work to lose
+    claim = await Claim.of(program.graph, ctx)
+    with claim.at_work():
+        options, runs = await program.deployment.options(), SessionRuns(program.graph, ctx)
+        if await claim.is_outdated(runs.marker.key):
+            error = ResumeError if runs.own.size else ThreadBusy
+            raise error("Another message has just moved this session on. Nothing was run.")
+        if runs.own.size:
+            invocation = await _resume(program, options, ctx, runs)
+        else:
+            invocation = await _begin(program, options, ctx, runs, claim, given)
+        if invocation.run.session.codec.classes.include_secrets:
+            options.sealer.seal("")  # without a key, it stops before there is work to lose
+    invocation.claim = claim
     invocation.run.target = "adk"
     invocation.run.session.streams.append(invocation.stream)
     return invocation
 
 
 async def _begin(
-    program: Program, options: Options, ctx: Context, runs: SessionRuns, given: Any
+    program: Program, options: Options, ctx: Context, runs: SessionRuns, claim: Claim, given: Any
 ) -> Invocation:
     graph = program.graph
     await runs.check_is_new()
@@ -62,12 +68,7 @@ async def _begin(
     invocation = program.invocation(run, runs.own, [*carried, run.first_record()])
     if log:
         invocation.writer.heading["carries"] = True
-    session = ctx.session
-    if (
-        not await runs.is_first()
-        or Invocation.is_any_entered(ctx)
-        or _rival(ctx, (session.app_name, session.user_id, session.id), invocation)
-    ):
+    if not await runs.is_first() or Invocation.is_any_entered(ctx) or claim.has_company:
         invocation.tag = request_tag(run.id)
     return invocation
 
@@ -87,8 +88,6 @@ async def _resume(
         invocation.refuse(responses, _AMBIGUOUS)
     else:
         await _take_replies(invocation, _untagged(responses, log.tag))
-    if invocation.replies and _rival(ctx, (run.id, runs.own.size), invocation, ended_too=True):
-        raise ResumeError(f"Run {run.id!r} is already being resumed. Wait for it.")
     return invocation
 
 
@@ -137,14 +136,3 @@ async def _take_replies(invocation: Invocation, responses: Mapping[str, Any]) ->
         invocation.replies = replies
     except ResumeError as error:
         invocation.refuse(responses, error)
-
-
-def _rival(ctx: Context, what: Hashable, invocation: Invocation, ended_too: bool = False) -> bool:
-    """Claims `what`, and says if another has. Only a session in memory can have two writers."""
-    if (service := memory_service(ctx)) is None:
-        return False
-    claims = _claims.setdefault(service, WeakValueDictionary())
-    if (holder := claims.get(what)) and (ended_too or holder.run.status == "running"):
-        return True
-    claims[what] = invocation
-    return False

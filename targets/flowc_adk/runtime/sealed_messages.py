@@ -12,8 +12,8 @@ from google.adk.agents import InvocationContext
 from google.adk.plugins import BasePlugin
 from google.genai import types
 
-from flowc.engine import FlowGraph, InputError, JsonData, ResumeError, is_sealed
-from flowc_adk.runtime import messages
+from flowc.engine import FlowGraph, InputError, JsonData, MissingKey, ResumeError, is_sealed
+from flowc_adk.runtime import compat, messages
 from flowc_adk.runtime.history import envelope_of
 from flowc_adk.runtime.program import Program
 
@@ -31,6 +31,14 @@ class SealSecrets(BasePlugin):
 
     async def on_user_message_callback(
         self, *, invocation_context: InvocationContext, user_message: types.Content
+    ) -> types.Content | None:
+        try:
+            return self._sealed(invocation_context, user_message)
+        except MissingKey as refusal:
+            return compat.refusing(refusal)
+
+    def _sealed(
+        self, invocation_context: InvocationContext, user_message: types.Content
     ) -> types.Content | None:
         parts = user_message.parts or []
         if any(part.function_response for part in parts):

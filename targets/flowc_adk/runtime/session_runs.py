@@ -8,9 +8,21 @@ from google.adk import Context, Event
 from google.adk.agents import InvocationContext
 from google.adk.sessions import Session
 
-from flowc.engine import FlowGraph, LogGap, ResumeError, RunLog, Sealer, ThreadBusy, digest
+from flowc.engine import (
+    FlowGraph,
+    InputError,
+    LogGap,
+    MissingKey,
+    ResumeError,
+    RunLog,
+    Sealer,
+    ThreadBusy,
+    digest,
+)
 from flowc_adk.runtime import compat
 from flowc_adk.runtime.history import CAUSES, MARKER, History, Marker, envelope_of, marked_sizes
+
+_REFUSALS = {error.__name__ for error in (InputError, MissingKey, ThreadBusy)}
 
 
 def marker_of(graph: FlowGraph, workflow: Context) -> Marker:
@@ -63,6 +75,10 @@ class SessionRuns:
             map(envelope_of, own_events(workflow, await self._all_events()))
         ):
             raise lost("the log of this run")
+        # A client that retries the session's last invocation must not set a refused message off.
+        refusals = {event.error_code or "" for event in self.own.events} & _REFUSALS
+        if refusals and compat.is_outermost(workflow):
+            raise ResumeError(f"This message was refused with {min(refusals)}. Send it again.")
         # The thread's marker has gone on to a later run, so it cannot vouch for this one.
         has_begun = False
         for event in self.events if self._graph.remember else ():
