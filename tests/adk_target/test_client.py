@@ -9,7 +9,7 @@ from flowc import Approve, FlowError, UsageError
 from flowc.compiler import generate, native_client, write_project
 from flowc.engine import ClientMisled, Probe, Wiring
 from flowc.loading import load_flow
-from flowc_adk.runtime import final_event, forcing_workflow, messages, nodes, opening
+from flowc_adk.runtime import compat, final_event, forcing_workflow, messages, nodes, opening
 
 FLOW = """
 from pydantic import BaseModel, SecretStr
@@ -97,7 +97,7 @@ async def test_a_broken_edge_or_export_fails(client, old, new, error, why):
         (opening, "_take_replies"),
         (messages, "read_input"),
         (messages, "read_reply"),
-        (final_event, "_is_outermost"),
+        (compat, "is_outermost"),
     ],
 )
 async def test_breaking_what_only_deployments_run_fails(client, monkeypatch, module, name):

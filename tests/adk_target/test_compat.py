@@ -104,7 +104,10 @@ async def test_a_plugins_refusal_is_raised_as_it_is_and_nothing_is_stored(servic
 
         before_run_callback = on_user_message_callback
 
-    chat = Chat(around(lambda: "ran"), service, plugins=[Refuse("refuse")])
+    async def work():
+        return "ran"
+
+    chat = Chat(around(work), service, plugins=[Refuse("refuse")])
     with pytest.raises(KeyError):
         await (chat.send("go") if has_message else chat.turn(invocation_id="earlier"))
     assert (await chat.session()).events == []

@@ -188,3 +188,11 @@ async def test_a_run_that_stalls_between_nodes_gives_way_and_runs_no_more(ran, m
             async for _ in events:
                 pass
     assert set(ran.values()) == {1}
+
+
+async def test_a_resume_that_leaves_the_run_paused_holds_nobody_up(ran, monkeypatch):
+    monkeypatch.setattr(claims, "_ABANDONED_AFTER", 3600)
+    chat = Chat(agent(staged({"pay": ran("pay")}, gated=["pay"])))
+    await chat.send({})
+    await chat.recover()
+    assert (await chat.answer({GATE: YES}))["notes"] == ["pay"]

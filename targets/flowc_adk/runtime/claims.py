@@ -116,6 +116,10 @@ class Claim:
         error = ResumeError if any(map(envelope_of, own)) else ThreadBusy
         return error("Another run is running in this session. Send this again once it has stopped.")
 
+    def expect_no_node(self) -> None:
+        """Nobody waits for it, unless a node begins after all."""
+        self._idle_since -= _ABANDONED_AFTER
+
     def release(self) -> None:
         with _lock:
             _held.discard(self)

@@ -47,6 +47,8 @@ async def open_invocation(program: Program, ctx: Context, given: Any) -> Invocat
             invocation = await _begin(program, options, ctx, runs, claim, given)
         if invocation.run.session.codec.classes.include_secrets:
             options.sealer.seal("")  # without a key, it stops before there is work to lose
+    if invocation.run.pending and not invocation.replies:  # ADK may leave it paused, silently
+        claim.expect_no_node()
     invocation.claim = claim
     invocation.run.target = "adk"
     invocation.run.session.streams.append(invocation.stream)
