@@ -252,6 +252,9 @@ class PostgresStore(SqlStore):
             raise self._locked() from error
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:
             raise self._damaged(error.diag.message_primary) from error
+        except psycopg.errors.InvalidSchemaName:
+            cause = "no schema on its search_path exists"
+            raise self._unusable(cause, "Make one with CREATE SCHEMA") from None
         except psycopg.Error as error:
             cause = " ".join(str(error).split())
             raise self._unusable(cause, "Check the server, its disk and the URL") from None

@@ -276,6 +276,11 @@ async def test_stores_in_two_schemas_do_not_block_each_other(target, url):
     assert [result.status for result in results] == ["done", "done"]
 
 
+def test_a_schema_that_is_missing_is_named_as_the_cause(url):
+    with pytest.raises(StoreError, match="CREATE SCHEMA"):
+        open_store(f"{url}?options=-csearch_path%3Dabsent").info("r")
+
+
 def test_one_store_has_one_set_of_claims_whatever_the_search_path(url):
     query(url, "CREATE SCHEMA a")
     store = open_store(url)
