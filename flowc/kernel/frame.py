@@ -41,11 +41,9 @@ T = TypeVar("T")
 
 async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `gather`, but when cancelled it waits until every task has stopped."""
-    results = await asyncio.gather(*work, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results  # type: ignore[return-value]
+    tasks = [asyncio.ensure_future(each) for each in work]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
 
 
 class Frame(FrameState):

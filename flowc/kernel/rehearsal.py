@@ -29,4 +29,5 @@ class Rehearsal:
         return (self.enters_tools or tool.kind == "flow") and self._is_on_the_way(id)
 
     def _is_on_the_way(self, id: str) -> bool:
-        return any(is_inside(request, id) for request in self.ids)
+        # A gate is checked before its node, which must not run for it.
+        return any(is_inside(request, id) and request != f"{id}:gate" for request in self.ids)

@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, model_validator
 from support.flows import chain, siblings
 
-from flowc import END, Answer, Approve, Flow, FlowRunner, ResumeError, SubFlow, tool
+from flowc import END, Answer, Approve, Flow, FlowRunner, Map, ResumeError, SubFlow, tool
 
 
 class State(BaseModel):
@@ -197,3 +197,19 @@ async def test_a_thread_that_calls_back_into_the_loop(pay, paid):
         return {"out": await asyncio.to_thread(blocking, asyncio.get_running_loop())}
 
     assert (await approving_all(node), paid) == ((10, [1]), [1])
+
+
+async def test_checking_edits_at_a_subflows_gates_does_not_run_their_nodes():
+    class Amount(BaseModel):
+        n: int = 0
+
+    paid, child, flow = [], Flow("child", Amount), Flow("parent", Amount)
+    child.node("pay", lambda state: paid.append(state.n), pause=True)
+    child.edge("pay", END)
+    each = SubFlow(child, input=lambda item: {"n": item}, output=lambda state: None)
+    flow.node("each", Map(lambda state: range(2), each))
+    flow.edge("each", END)
+    runner = FlowRunner(flow)
+    paused = await runner.run()
+    await runner.resume(paused.run_id, {r.id: Approve({"n": 5}) for r in paused.pending})
+    assert paid == [5, 5]
