@@ -39,7 +39,7 @@ from flowc_temporal.client.history import History
 from flowc_temporal.client.workers import await_poller
 from flowc_temporal.compile.names import LONGEST_ID, shape_digest
 from flowc_temporal.runtime.connection import cause_of, connect
-from flowc_temporal.runtime.log import BEGIN, all_parts, folded
+from flowc_temporal.runtime.log import BEGIN, all_parts, folded, tag_of
 from flowc_temporal.runtime.payloads import Payloads
 from flowc_temporal.runtime.results import OMITTED, omitted
 
@@ -114,6 +114,7 @@ class TemporalClient(NativeClient[S]):
         settings = history.log["settings"]
         log = folded(await Payloads(settings["key"]).fetch(parts))
         log.shape = shape_of(self.graph) if settings["shape"] == shape_digest(self.graph) else {}
+        log.tag = tag_of(history.log)
         return log
 
     async def _cancel_stopped(self, place: Place) -> None:

@@ -17,14 +17,18 @@ from flowc.engine import (
     FlowGraph,
     Json,
     Listener,
+    Options,
+    ResumeError,
+    Secrets,
     Supersteps,
     Wiring,
+    as_async,
     carry_out,
     dump_halt,
     load_halt,
 )
 from flowc_temporal.runtime.answers import checked_replies
-from flowc_temporal.runtime.attempt import Attempt
+from flowc_temporal.runtime.attempt import Attempt, failure_of
 from flowc_temporal.runtime.hosts import Host, WorkerHost
 from flowc_temporal.runtime.liveness import lost_after
 from flowc_temporal.runtime.log import (
@@ -32,11 +36,15 @@ from flowc_temporal.runtime.log import (
     BEGIN,
     BRANCH,
     CANCEL,
+    CHECK,
     GATES,
     MERGE,
     ActivityResult,
+    restored,
     sent_with,
+    tag_of,
 )
+from flowc_temporal.runtime.payloads import Payloads
 
 Write = Callable[[], ActivityResult]
 
@@ -134,11 +142,24 @@ class FlowActivities:
     @activity.defn(name=ANSWER)
     async def flowc_answer(self, task: Any) -> Any:
         async def answer(steps: Supersteps, _: Attempt) -> None:
-            replies = checked_replies(steps.run, await sent_with(task))
+            replies = checked_replies(steps.run, await sent_with(task), tag_of(task))
             await steps.run.rehearse(replies)
             steps.run.start(replies)
 
         return await _move(self.host, task, answer)
+
+    @activity.defn(name=CHECK)
+    async def flowc_check(self, task: Any) -> None:
+        """Refuses answers that are not worth their wait. It is a local activity, with no report."""
+        secrets = Secrets()
+        try:
+            records = await Payloads(task["settings"]["key"]).fetch(task["parts"])
+            run = await as_async(restored)(self.flow, Options(), records)
+            secrets = run.session.secrets
+            if not await as_async(checked_replies)(run, await sent_with(task), tag_of(task)):
+                raise ResumeError("The run is already running, and no answer was given.")
+        except Exception as error:
+            raise failure_of(error, secrets) from None
 
     @activity.defn(name=CANCEL)
     async def flowc_cancel(self, task: Any) -> Any:

@@ -17,7 +17,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from flowc.engine import LINGER, FlowcError, Record, as_async
+from flowc.engine import LINGER, FlowcError, Record, Secrets, as_async
 from flowc_temporal.runtime.compat import IN_FLIGHT, store_details
 from flowc_temporal.runtime.connection import patiently
 from flowc_temporal.runtime.liveness import disturbances, lost_after
@@ -40,6 +40,13 @@ async def save_current_attempt() -> None:
     """`Session.save` for a run that several attempts share."""
     if attempt := _current.get(None):
         await attempt.save()
+
+
+def failure_of(error: BaseException, secrets: Secrets, *details: Any) -> ApplicationError:
+    """The error without secrets, in a form that Temporal does not retry."""
+    ours = isinstance(error, FlowcError)
+    message = secrets.redact(str(error)) if ours else secrets.describe(error)
+    return ApplicationError(message, *details, type=type(error).__name__, non_retryable=True)
 
 
 class Attempt(Reporter):
@@ -129,9 +136,7 @@ class Attempt(Reporter):
 
     def failure(self, error: BaseException) -> ApplicationError:
         """An error that is not the flow's own. A retry would only repeat the node's effects."""
-        ours, secrets = isinstance(error, FlowcError), self.payloads.secrets
-        message = secrets.redact(str(error)) if ours else secrets.describe(error)
-        return ApplicationError(message, self._kept, type=type(error).__name__, non_retryable=True)
+        return failure_of(error, self.payloads.secrets, self._kept)
 
     async def _run(
         self, work: Callable[[Attempt], Awaitable[Callable[[], ActivityResult]]]

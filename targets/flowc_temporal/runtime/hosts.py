@@ -44,6 +44,7 @@ from flowc_temporal.runtime.log import (
 )
 from flowc_temporal.runtime.payloads import total
 from flowc_temporal.runtime.stops import keep_stop
+from flowc_temporal.runtime.tags import tag_for_current_run
 
 Work = Callable[[Attempt], Awaitable[Callable[[], ActivityResult]]]
 #: How many runs a worker keeps in memory, and for how many seconds after it last saw each.
@@ -139,18 +140,21 @@ class WorkerHost(Host):
             work = partial(_keeping_stops, work)
         attempt = Attempt(task, work, self.loop or asyncio.get_running_loop(), outlives=False)
         try:
-            return await attempt.reported()
+            report = await attempt.reported()
         except RPCError:  # its journal could not be stored, so another attempt must take over
             raise
         except Exception as error:
             raise attempt.failure(error) from None
+        if report.get("status") == "paused" and task["settings"].get("tag", "") is None:
+            report["settings"] = task["settings"] | {"tag": await tag_for_current_run()}
+        return report
 
     async def begin(self, attempt: Attempt) -> Run:
         """Also puts this worker's options in the task's settings, for the whole run."""
         settings, options = attempt.task["settings"], await self._deployment.options()
         named, run_id = self._deployment.run_id, settings["run_id"]
         settings["unique_id"] = named(f"{run_id}@{digest(settings['key'], 8)}")
-        settings["run_id"] = named(run_id)
+        settings["run_id"], settings["tag"] = named(run_id), None
         settings["max_steps"], settings["concurrency"] = options.max_steps, options.concurrency
         order = Begin(JsonData(await sent_with(attempt.task)), settings["run_id"])
         run = open_run(self.flow, options, None, order, "").run

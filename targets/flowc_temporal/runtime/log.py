@@ -27,8 +27,8 @@ from flowc_temporal.compile.names import shape_digest
 from flowc_temporal.runtime.payloads import Part, total
 from flowc_temporal.runtime.sealing import is_sealed_message, opened
 
-BEGIN, GATES, MERGE, ANSWER, BRANCH, CANCEL = (
-    f"flowc.{name}" for name in ("begin", "gates", "merge", "answer", "branch", "cancel")
+BEGIN, GATES, MERGE, ANSWER, CHECK, BRANCH, CANCEL = (
+    f"flowc.{name}" for name in ("begin", "gates", "merge", "answer", "check", "branch", "cancel")
 )
 PROCEED = "flowc.proceed"
 #: Of these messages and their records. A worker leaves a run of a later format to newer workers.
@@ -51,6 +51,8 @@ class Settings(TypedDict):
     outside: NotRequired[bool]
     #: What idempotency keys start with, if not `run_id`. A workflow's id can be used again.
     unique_id: NotRequired[str]
+    #: What a plain client sees after each request's id. None until its run first pauses.
+    tag: NotRequired[str | None]
 
 
 class ActivityInput(TypedDict):
@@ -85,7 +87,7 @@ class ActivityResult(TypedDict):
     #: The whole log, if it has been made smaller.
     parts: NotRequired[list[Part]]
     snapshot: NotRequired[int]
-    #: Set when the run begins or a runner resumes it. A replay thus gets the run's own shape.
+    #: Set when the run begins, gets its tag, or is resumed by a runner. A replay thus gets them.
     settings: NotRequired[Settings]
     #: Why nodes have refused answers, by request id.
     refusals: NotRequired[dict[str, str]]
@@ -126,6 +128,10 @@ def first_settings(run_id: str, key: str, shape: str) -> Settings:
         concurrency=None,
         events=False,
     )
+
+
+def tag_of(run: Log | ActivityInput) -> str:
+    return run["settings"].get("tag") or ""
 
 
 def new_log(settings: Settings) -> Log:

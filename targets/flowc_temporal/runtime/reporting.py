@@ -18,7 +18,7 @@ from flowc.engine import (
     plain,
     publish,
 )
-from flowc_temporal.runtime.log import FORMAT, ActivityInput, ActivityResult
+from flowc_temporal.runtime.log import FORMAT, ActivityInput, ActivityResult, tag_of
 from flowc_temporal.runtime.payloads import LOG_ROOM, ROOM, Part, Payloads, total
 from flowc_temporal.runtime.results import shown_result
 
@@ -82,7 +82,7 @@ class Reporter:
         report, task = self.partial_report(), self.task
         report["status"], report["pending"] = run.status, sorted(run.frame.position.pending)
         if run.status not in ("running", "paused"):
-            report["shown"] = shown_result(run)
+            report["shown"] = shown_result(run, tag_of(task))
         parts = grown = task["parts"] + report["records"]
         if not task["parts"]:
             report["snapshot"] = total(parts, "size")

@@ -11,7 +11,7 @@ _ROOM = 500_000
 _MESSAGE_ROOM = 10_000
 
 
-def shown_result(run: Run) -> dict[str, Any]:
+def shown_result(run: Run, tag: str) -> dict[str, Any]:
     """As `FlowResult.to_dict`. The largest fields give way to their size until the rest fits."""
     shown = run.result().to_dict()
     state, room = shown["state"], _ROOM
@@ -20,14 +20,14 @@ def shown_result(run: Run) -> dict[str, Any]:
             state[name] = omitted(state[name])
     if error := shown["error"]:
         error["message"] = error["message"][:_MESSAGE_ROOM]
-    return shown | {"pending": shown_requests(run, 0)}
+    return shown | {"pending": shown_requests(run, tag, 0)}
 
 
-def shown_requests(run: Run, skip: int) -> list[dict[str, Any]]:
+def shown_requests(run: Run, tag: str, skip: int) -> list[dict[str, Any]]:
     """As many of the pending requests as fit, after the first `skip`."""
     page, room = [], _ROOM
     for request in run.pending[skip:]:
-        shown = request.to_dict()
+        shown = request.to_dict() | {"id": request.id + tag}
         if len(dumps(shown["payload"])) > _ROOM:
             shown["payload"] = omitted(shown["payload"])
         page.append(shown)

@@ -15,13 +15,14 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from flowc.engine import FlowGraph, Options, ResumeError, Run, ready_among
 from flowc_temporal.compile.names import is_listed, is_runners_queue, shape_digest, type_name
-from flowc_temporal.runtime.answers import checked_replies
+from flowc_temporal.runtime.answers import by_id, checked_replies
 from flowc_temporal.runtime.liveness import lost_after
 from flowc_temporal.runtime.log import (
     ANSWER,
     BEGIN,
     BRANCH,
     CANCEL,
+    CHECK,
     GATES,
     MERGE,
     PING,
@@ -34,6 +35,7 @@ from flowc_temporal.runtime.log import (
     misfit,
     new_log,
     restored,
+    tag_of,
     task_for,
 )
 from flowc_temporal.runtime.payloads import ROOM, Payloads, weight
@@ -44,7 +46,7 @@ from flowc_temporal.runtime.sealing import is_sealed_message
 _RETRIES = RetryPolicy(timedelta(seconds=0.2), 2, timedelta(seconds=10), maximum_attempts=20)
 #: What a run waits out, and the seconds between its tries.
 _MENDABLE, _FIRST_WAIT, _LONGEST_WAIT = ("MissingKey", "LogGap"), 2, 600
-_NO_TIMEOUT = timedelta(days=3650)
+_NO_TIMEOUT, _CHECK_TIMEOUT = timedelta(days=3650), timedelta(minutes=5)
 _HISTORY_EVENTS, _HISTORY_BYTES = 2_000, 8_000_000
 #: Siblings: the most in a superstep, the most in flight, and the bytes that they share.
 MAX_WIDTH, _WINDOW, _SHARED_BYTES = 5_000, 500, 1_000_000
@@ -57,7 +59,10 @@ class FlowWorkflow:
 
     def __init__(self) -> None:
         self._log: Log
-        self._answering = self._broken = False
+        self._broken = False
+        #: How many `resume` updates are under way, and the one whose turn it is.
+        self._resumes, self._turn = 0, asyncio.Lock()
+        self._answering: asyncio.Task[Any] | None = None
 
     async def begin(self, input: Any, log: Log | None) -> None:
         """Begins a run from its input, or takes one over from its log."""
@@ -90,10 +95,12 @@ class FlowWorkflow:
                 raise RuntimeError(why)
             if self._answering:
                 await workflow.wait_condition(lambda: not self._answering)
-            elif _history_is_full():
+            elif self._must_continue_as_new():
                 workflow.continue_as_new(args=[None, log])
             elif log["status"] == "paused":
-                await workflow.wait_condition(lambda: self._answering or log["status"] != "paused")
+                await workflow.wait_condition(
+                    lambda: bool(self._answering) or log["status"] != "paused"
+                )
             elif not (ready := ready_among(self.flow, log["pending"])):
                 await self._advance(MERGE, [])
             else:
@@ -120,7 +127,7 @@ class FlowWorkflow:
         async def visit_in_turn() -> None:
             while workflow.cancellation_reason() is None and (name := next(waiting, None)):
                 await self._fold(await self._activity(type_name(name), task))
-                if _history_is_full():
+                if self._must_continue_as_new():
                     break
 
         window = min(_WINDOW, _SHARED_BYTES // weight(log["parts"]), len(ready))
@@ -147,25 +154,53 @@ class FlowWorkflow:
         return shown
 
     @workflow.update
-    async def resume(self, answers: dict[str, Any]) -> None:
-        """Answers all or some of the pending requests, by id. A refusal changes nothing."""
-        self._answering = True
+    async def resume(self, answers: Any = None) -> None:
+        """Answers all or some of the pending requests, by id. A refusal changes nothing.
+
+        Answers that find the run busy with others wait for its next pause.
+        """
+        is_busy = self._resumes > 0 or self.status() == "running"
+        self._resumes += 1
         try:
-            advance(self._log, await _execute(ANSWER, self._task_with(answers)))
+            if is_busy:  # so that none counts for a request that is only asked later
+                await self._check_in_activity(answers)
+            async with self._turn:
+                if self.status() == "running":
+                    await self._check_in_activity(answers)  # one ahead may have been its twin
+                    await workflow.wait_condition(lambda: self.status() != "running")
+                self._check_open()
+                await self._answer(answers)
         except ActivityError as error:
+            self._check_open()
             raise error.cause or error from None
         finally:
-            self._answering = False
+            self._resumes -= 1
 
     @resume.validator
-    def _check_answers(self, answers: dict[str, Any]) -> None:
-        self._check_paused()
-        # A validator must be quick, so what needs the payload store is left to the activity.
-        if all("text" in part for part in self._log["parts"]) and not is_sealed_message(answers):
-            try:
-                checked_replies(self._restored(), answers)
-            except ResumeError as error:
-                raise ApplicationError(str(error), type="ResumeError") from None
+    def _check_answers(self, answers: Any = None) -> None:
+        self._check_open()
+        if is_runners_queue(workflow.info().task_queue):  # that worker leaves at the next pause
+            self._check_paused()
+        try:
+            # A validator must be quick, so what needs the payload store is left to an activity.
+            is_sealed = is_sealed_message(by_id(answers))
+            if not is_sealed and all("text" in part for part in self._log["parts"]):
+                checked_replies(self._restored(), answers, tag_of(self._log))
+        except ResumeError as error:
+            raise _refusal(str(error)) from None
+
+    async def _check_in_activity(self, answers: Any) -> None:
+        task = self._task_with(answers)
+        await workflow.execute_local_activity(CHECK, task, start_to_close_timeout=_CHECK_TIMEOUT)
+
+    async def _answer(self, answers: Any) -> None:
+        self._answering = asyncio.current_task()
+        try:
+            advance(self._log, report := await _execute(ANSWER, self._task_with(answers)))
+        finally:
+            self._answering = None
+        if report.get("interrupted"):
+            self._check_open()
 
     @workflow.update(name=PROCEED)
     def proceed(self, seen: int, report: Any) -> None:
@@ -176,7 +211,7 @@ class FlowWorkflow:
     def _check_current(self, seen: int, report: Any) -> None:
         self._check_paused()
         if seen != self._log["reports"]:
-            raise ApplicationError("The run has moved on. Read it again.", type="ResumeError")
+            raise _refusal("The run has moved on. Read it again.")
 
     @workflow.query
     def status(self) -> str:
@@ -188,15 +223,16 @@ class FlowWorkflow:
     @workflow.query
     def state(self) -> Any:
         """The state after the latest superstep, with secrets masked."""
-        return shown_result(self._restored())["state"] if self._log["parts"] else {}
+        return shown_result(self._restored(), "")["state"] if self._log["parts"] else {}
 
     @workflow.query
     def pending(self, skip: int = 0) -> Any:
         """The requests that the run waits for. If there are very many, `skip` gives the next."""
         if self.status() != "paused":
             return []
-        refusals = {id: {"refusal": why} for id, why in self._log.get("refusals", {}).items()}
-        return [r | refusals.get(r["id"], {}) for r in shown_requests(self._restored(), skip)]
+        tag, whys = tag_of(self._log), self._log.get("refusals", {})
+        refusals = {id + tag: {"refusal": why} for id, why in whys.items()}
+        return [r | refusals.get(r["id"], {}) for r in shown_requests(self._restored(), tag, skip)]
 
     @asynccontextmanager
     async def _recording_a_cancel(self) -> AsyncIterator[None]:
@@ -209,15 +245,28 @@ class FlowWorkflow:
                 and not is_runners_queue(workflow.info().task_queue)  # that runner ends it
                 and workflow.patched(CANCEL)
             ):
-                await workflow.wait_condition(lambda: not self._answering)
+                # The SDK starts an update before it tells of a cancel that came earlier.
+                if self._answering:
+                    self._answering.cancel()
+                await workflow.wait_condition(lambda: not self._resumes)
                 if self._log["status"] in ("running", "paused"):
                     with suppress(ActivityError):
                         await self._advance(CANCEL)
             raise
 
+    def _check_open(self) -> None:
+        if (status := self.status()) not in ("running", "paused"):
+            raise _refusal(f"The run takes no more answers: its status is {status!r}.") from None
+        if not (hasattr(self, "_log") and self._log["parts"]):
+            raise _refusal("The run has asked nothing yet.")
+
     def _check_paused(self) -> None:
-        if self._answering or not hasattr(self, "_log") or self.status() != "paused":
-            raise ApplicationError("The run is not waiting for answers.", type="ResumeError")
+        if self._answering or self.status() != "paused":
+            raise _refusal("The run is not waiting for answers.")
+
+    def _must_continue_as_new(self) -> bool:
+        """Answers that wait would be lost. Their turn comes within this superstep."""
+        return _history_is_full() and not self._resumes
 
     def _restored(self) -> Run:
         """Only for queries and validators, which Temporal neither records nor replays."""
@@ -257,6 +306,10 @@ class FlowWorkflow:
             task["carried"] = cause.details[0]
             await workflow.sleep(wait, summary=cause.message[:200])
             wait = min(2 * wait, _LONGEST_WAIT)
+
+
+def _refusal(why: str) -> ApplicationError:
+    return ApplicationError(why, type="ResumeError")
 
 
 async def _execute(name: str, task: ActivityInput) -> ActivityResult:
