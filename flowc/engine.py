@@ -33,6 +33,7 @@ from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import END, Action, FlowGraph, Node
 from flowc.ir.shape import differences, shape_of
 from flowc.kernel.frame import all_of
+from flowc.kernel.journal import WAITING
 from flowc.kernel.late_results import LINGER, Ending, LateResults
 from flowc.kernel.outcome import HALTS, Halt
 from flowc.kernel.position import ready_among
@@ -67,6 +68,7 @@ __all__ = [
     "HALTS",
     "LINGER",
     "UNFINISHED",
+    "WAITING",
     "Action",
     "Answer",
     "ApprovalDenied",

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from support.adk_flows import YES, Chat, staged
 
-from flowc import Approve, FlowError, UsageError
+from flowc import Answer, Approve, FlowError, UsageError
 from flowc.compiler import generate, native_client, write_project
 from flowc.engine import ClientMisled, Probe, Wiring
 from flowc.loading import load_flow
@@ -133,3 +133,23 @@ async def test_a_run_whose_client_leaves_is_canceled_and_can_go_on(ran, tmp_path
     assert events[-1].type == "run.canceled"
     assert ((await client.resume("r")).status, ran) == ("done", {"a": 1})
     await client.close()
+
+
+@pytest.mark.parametrize("turns_before", range(0, 24, 2))
+async def test_a_request_is_pending_only_if_a_client_can_answer_it(ran, turns_before):
+    async def ask(state, ctx):
+        async def leave():
+            for _ in range(turns_before):
+                await asyncio.sleep(0)
+            await client.cancel("r")
+
+        if not leaving:
+            leaving.append(asyncio.Task(leave()))
+        return {"n": await ctx.ask("How many?", int)}
+
+    leaving, client = [], native_client(staged({"ask": ask}), "adk", Probe(), Wiring())
+    result = await client.run(run_id="r")
+    await asyncio.wait(leaving)
+    leaving[0].exception()  # it may have come after the pause
+    (request,) = result.pending or (await client.resume("r")).pending
+    assert (await client.resume("r", {request.id: Answer(2)})).state.n == 2

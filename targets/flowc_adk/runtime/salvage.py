@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from google.adk import Context, Event
 
+from flowc.engine import WAITING, Record
 from flowc_adk.runtime.history import History, LogWriter
 from flowc_adk.runtime.session_runs import own_events, stored_session
 
@@ -19,8 +20,7 @@ async def salvage(workflow: Context, node: Context, writer: LogWriter) -> None:
         return
     number = History(own_events(workflow, session.events)).size
     lacking = [r for n, records in writer.unconfirmed.items() if n >= number for r in records]
-    # ADK has not seen the superstep end, so it will take that step again.
-    records = list(takewhile(lambda record: record["type"] != "step", lacking))
+    records = list(takewhile(lambda record: not _needs_its_event(record), lacking))
     records += [r for r in lacking[len(records) :] if r.get("status") == "canceled"]
     known = {event.id for event in invocation.session.events}
     news = list(takewhile(lambda event: event.id not in known, reversed(session.events)))
@@ -35,3 +35,10 @@ async def salvage(workflow: Context, node: Context, writer: LogWriter) -> None:
         event.actions.state_delta.clear()  # the thread's marker is a later run's
     # ADK's own copy, if that is up to date, as ADK may have more to store with it.
     await invocation.session_service.append_event(session if news else invocation.session, event)
+
+
+def _needs_its_event(record: Record) -> bool:
+    """ADK has not seen the superstep end or the requests asked, so it will do that again."""
+    if record["type"] == "entry":
+        return record["entry"] is not None and f"{record['scope']}:{record['key']}" == WAITING
+    return record["type"] == "step" or record.get("status") == "paused"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import signal
 import tempfile
 import uuid
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ from flowc_parity.random_flows.effects.trials import Trial
 _TIMEOUT = 0.03
 _MOST_STRETCHES = 300
 _ON_PURPOSE = ("Broken: ", "ModelError: The model is down", f"{TimedOut.__name__}: ")
+#: Without flowc's store, only its own process knows what has become of a sync tool's thread.
+_UNFOUND = re.compile(r"the call (\S+) cannot be used. It was still running in another process")
 
 
 @dataclass
@@ -43,6 +46,8 @@ class _Play:
     runner: bool
     edition: int = 0
     timeout: float = _TIMEOUT
+    #: The calls whose threads a stretch could not find, once for each such stretch.
+    unfound: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.diary_path = str(Path(self.folder, "diary"))
@@ -65,7 +70,10 @@ class _Play:
             request.id: Answer(uuid.uuid4().hex) if request.kind == "input" else Approve()
             for request in last.pending[picked[self.trial.answer]]
         }
-        return await until_stopped(client.resume(self.run_id, replies))
+        # If this process cannot find it either, a kill has taken it, and a person must say so.
+        rerun = [id for id in self.unfound[-1:] if self.unfound.count(id) > 1 and last.error]
+        self.unfound = [id for id in self.unfound if id not in rerun]
+        return await until_stopped(client.resume(self.run_id, replies, rerun=rerun))
 
 
 async def play(trial: Trial, target: str, *, runner: bool = False) -> list[str]:
@@ -94,11 +102,11 @@ async def play(trial: Trial, target: str, *, runner: bool = False) -> list[str]:
 
 
 async def _see_through(playing: _Play, diary: Diary) -> FlowResult[Any]:
-    stops, client = list(playing.trial.stops), playing.open()
+    stops, client, has_killed = list(playing.trial.stops), playing.open(), False
     try:
         for _ in range(_MOST_STRETCHES):
             way, after = stops[0] if stops else ("", 0)
-            before = len(diary.notes)
+            before, has_killed = len(diary.notes), has_killed or way == "kill"
             if way == "kill":
                 with suppress(EOFError):  # which a kill gives, unless the stretch ends first
                     await in_new_process(_until_killed, playing, after)
@@ -112,7 +120,16 @@ async def _see_through(playing: _Play, diary: Diary) -> FlowResult[Any]:
             else:
                 del stops[:1]
             error = result.error
-            if result.status == "done" or (error and not _is_on_purpose(error.kind, error.message)):
+            if (
+                error
+                and has_killed
+                and not playing.runner
+                and (lost := _UNFOUND.search(error.message))
+            ):
+                playing.unfound.append(lost[1])
+            elif result.status == "done" or (
+                error and not _is_on_purpose(error.kind, error.message)
+            ):
                 break
             playing.timeout *= 2 if error and error.kind == "timeout" else 1
             if playing.trial.stored:  # a deploy, with the prompts edited
