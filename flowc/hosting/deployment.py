@@ -18,6 +18,10 @@ from flowc.kernel.session import Options
 _probe = contextvars.ContextVar["Probe | None"]("probe", default=None)
 
 
+class Deployed(Exception):
+    """Stops generated code that has made its `Deployment`, where a probe wants no more of it."""
+
+
 class Probe:
     """A parity check's way into generated code that it imports, and otherwise leaves as it is."""
 
@@ -31,6 +35,7 @@ class Probe:
         #: The id for the next run, so that it is the same on every target.
         self.run_id: str | None = None
         self.deployments: list[Deployment] = []
+        self._is_stopping = False
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -40,6 +45,20 @@ class Probe:
             yield
         finally:
             _probe.reset(outside)
+
+    @contextmanager
+    def stopping(self) -> Iterator[None]:
+        """A `Deployment` that is made inside raises `Deployed`."""
+        self._is_stopping = True
+        try:
+            yield
+        finally:
+            self._is_stopping = False
+
+    def note(self, deployment: Deployment) -> None:
+        self.deployments.append(deployment)
+        if self._is_stopping:
+            raise Deployed
 
 
 class _Holder(NamedTuple):
@@ -53,6 +72,11 @@ class Deployment:
     def __init__(self, graph: FlowGraph, wiring: Wiring | None = None, **options: Any) -> None:
         self._probe = _probe.get()
         given = {name: value for name, value in options.items() if value is not None}
+        #: What it runs with when it is deployed, where no probe takes the place of anything.
+        self.own_wiring = dataclasses.replace(
+            (wiring or Wiring()).without(given),
+            **{name: given[name] for name in ("deps", "executor") if name in given},
+        )
         given |= self._probe.options if self._probe else {}
         self.graph, self._given = graph, Options(**given)
         self.sealer = self._given.sealer
@@ -60,7 +84,7 @@ class Deployment:
         self._has_factories = self._wiring.has_factories
         self._holders: dict[asyncio.AbstractEventLoop, _Holder] = {}
         if self._probe:
-            self._probe.deployments.append(self)
+            self._probe.note(self)
 
     @property
     def belongs_to_a_loop(self) -> bool:

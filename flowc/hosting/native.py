@@ -9,28 +9,27 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from flowc.errors import FlowcError, FlowError, ResumeError, UnknownRun
-from flowc.hosting.deployment import Probe
+from flowc.hosting.deployment import Deployed, Deployment, Probe
 from flowc.hosting.log import RunLog
 from flowc.hosting.opening import Resume, open_run
+from flowc.hosting.sending import Inexpressible as Inexpressible
+from flowc.hosting.sending import input_as_sent, reply_as_sent
 from flowc.ir.graph import FlowGraph
 from flowc.kernel.result import FlowResult
+from flowc.kernel.run import Run
 from flowc.kernel.session import Options
-from flowc.requests import Reply, reply_to_dict
+from flowc.requests import Reply
 from flowc.state.codec import Json, dumps
-from flowc.state.json_data import JsonData, as_json_data, read_number, with_floats
 from flowc.stores import StoreLocation
 from flowc.tools.clock import Clock
 
 S = TypeVar("S")
-
-
-class Inexpressible(FlowcError):
-    """The engine's own client has no way to ask for this. The message says why."""
 
 
 class ClientMisled(FlowcError):
@@ -98,6 +97,15 @@ class NativeClient(ABC, Generic[S]):
 
     # What parity calls
 
+    async def deployment(self) -> Deployment:
+        """The one that the export runs with. No run is started."""
+        if not self.probe.deployments:  # a worker makes it, which only a run would start
+            with self.probe.stopping(), suppress(Deployed):
+                await self._send_input(self._place(Clock().new_run_id()), {}, force=False)
+        if not self.probe.deployments:
+            raise ClientMisled("The generated code deploys no flow. Run `flowc compile` again.")
+        return self.probe.deployments[-1]
+
     async def run(
         self,
         input: Any = None,
@@ -109,8 +117,8 @@ class NativeClient(ABC, Generic[S]):
         self.probe.run_id = run_id = run_id or Clock().new_run_id()
         if thread:
             self.threads[run_id] = thread
-        sent = self._send_input(place := self._place(run_id), _as_sent(input) or {}, force=force)
-        return await self._result(place, sent)
+        place, sent = self._place(run_id), input_as_sent(input, self.graph)
+        return await self._result(place, self._send_input(place, sent, force=force))
 
     async def resume(
         self,
@@ -122,8 +130,9 @@ class NativeClient(ABC, Generic[S]):
     ) -> FlowResult[S]:
         if not isinstance(run, str):
             raise Inexpressible("A FlowCheckpoint is a runner's. The engine has its own ids.")
-        tag = (await self._log(place := self._place(run))).tag
-        replies = {id + tag: _as_sent(reply_to_dict(r)) for id, r in (answers or {}).items()}
+        log = await self._log(place := self._place(run))
+        tag, session = log.tag, self._run_in(log).session
+        replies = {id + tag: reply_as_sent(r, id, session) for id, r in (answers or {}).items()}
         return await self._result(place, self._send_replies(place, replies, Resume(force, rerun)))
 
     async def get(self, run_id: str) -> FlowResult[S]:
@@ -153,8 +162,11 @@ class NativeClient(ABC, Generic[S]):
             raise UnknownRun(f"There is no run {place.run_id!r} in {self.target}'s storage.")
         return log
 
+    def _run_in(self, log: RunLog) -> Run:
+        return open_run(self.graph, Options(), log, Resume(force=True), "").run
+
     def _restored(self, log: RunLog) -> FlowResult[S]:
-        run = open_run(self.graph, Options(), log, Resume(force=True), "").run
+        run = self._run_in(log)
         run.target = self.target
         if run.status == "running":  # this client is the only one, and is not waiting for it
             run.status = "crashed"
@@ -203,25 +215,6 @@ class NativeClient(ABC, Generic[S]):
                     f"{self.target}'s client was given {part}={dumps(shown[part])[:300]}, but the "
                     f"stored run has {dumps(stored[part])[:300]}."
                 )
-
-
-def _as_sent(value: Any) -> Json:
-    """What a client sends over the wire, which is JSON with no more digits than a float has."""
-    data = _unmarked(value)
-    if isinstance(as_json_data(data), JsonData):
-        sent = with_floats(data)
-        try:
-            if json.loads(json.dumps(sent, allow_nan=False), parse_float=read_number) == data:
-                return sent
-        except ValueError:
-            pass
-    raise Inexpressible("A client sends JSON, which cannot carry this input or reply exactly.")
-
-
-def _unmarked(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _unmarked(item) for key, item in value.items()}
-    return value.data if isinstance(value, JsonData) else value
 
 
 def _loosely(data: Json) -> str:

@@ -152,7 +152,10 @@ class Check:
     async def _replay(self, target: str, stress: Stress) -> Trace:
         async def play(runner: bool) -> Trace:
             interceptor = CallInterceptor(self._trace(target), self._made)
-            driver = ScenarioDriver(self.scenario, interceptor, stress, runner=runner)
+            stands_in = target in self._fallbacks
+            driver = ScenarioDriver(
+                self.scenario, interceptor, stress, runner=runner, stands_in=stands_in
+            )
             await driver.play((await self.reference()).trace)
             return interceptor.trace
 

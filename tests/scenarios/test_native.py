@@ -12,7 +12,8 @@ from xml.etree.ElementTree import parse
 import pytest
 from pydantic import BaseModel
 
-from flowc import END, Approve, Flow, Tool
+from flowc import END, Approve, Executor, Flow, Tool
+from flowc.loading import load_flow
 from flowc_parity import Scenario, check
 
 ENTRY = {
@@ -25,6 +26,7 @@ from flowc import Executor
 
 executor = Executor(before_tool=lambda call: "blocked" if call.name == "email" else None)
 """
+SAVER = "from langgraph.checkpoint.memory import InMemorySaver"
 WITH_DEPS = """
 deps = "the real deps"
 flow.node("note", lambda order, ctx: {"notes": str(ctx.deps)})
@@ -135,6 +137,11 @@ def test_any_broken_function_that_only_a_deployment_calls(project, target):
     ("target", "file", "old", "new"),
     [
         ("langgraph", None, "graph = build()", "graph = None"),
+        ("langgraph", None, "graph = build()", f"{SAVER}\ngraph = build(InMemorySaver())"),
+        ("langgraph", "out/langgraph.json", ":graph", ":nothing"),
+        ("langgraph", "out/langgraph.json", "graph.py", "other.py"),
+        ("langgraph", "out/langgraph.json", '"graphs"', "graphs"),
+        ("langgraph", "out/langgraph.json", '"dependencies"', '"needs"'),
         ("langgraph", None, "graph = build()", "graph = build(max_steps=2)"),
         ("langgraph", None, 'add_edge(START, "_begin")', 'add_edge(START, "price")'),
         ("langgraph", None, 'destinations=("stock", "tax")', 'destinations=("stock",)'),
@@ -175,6 +182,143 @@ def test_generated_code_finds_the_deps_unless_the_check_names_its_own(project, p
     assert (ran.code, '- "the real deps"\n+ "other"' in ran.out) == (1, True)
 
 
+@pytest.mark.parametrize("target", ["langgraph"])
+def test_the_export_is_the_one_that_langgraph_json_names(project, parity, target):
+    options = compiled(project, target)
+    project.edit(ENTRY[target], "graph = build()", "shop = build()\ngraph = build(max_steps=2)")
+    graphs = {"other": "./other.py:graph", "renamed": {"path": "graph.py:shop"}}
+    project.write("out/langgraph.json", json.dumps({"dependencies": ["."], "graphs": graphs}))
+    assert parity(*options).code == 0
+
+
+def test_a_named_executor_must_be_the_folders_own(project, parity, target):
+    project.write("guards.py", GUARDED)
+    named = "--executor", "guards.py:executor"
+    ran = parity(*compiled(project, target), *named)
+    assert (ran.code, "--out out --executor guards.py:executor" in ran.out) == (1, True), ran
+    assert parity(*compiled(project, target, *named), *named).code == 0
+
+
+@pytest.mark.parametrize("target", ["langgraph"])
+def test_fake_deps_do_not_hide_that_the_real_ones_are_dropped(project, parity, target):
+    project.edit("shop.py", 'flow.edge("send", END)', f"{WITH_DEPS}\nfake = 'fake'")
+    options = *compiled(project, target), "--deps", "fake"
+    assert parity(*options).code == 0
+    project.edit(ENTRY[target], "Steps(FLOW, WIRING,", "Steps(FLOW,")
+    ran = parity(*options)
+    assert (ran.code, "`deps`, but is deployed without" in ran.out) == (1, True), ran
+
+
+async def test_a_python_scenarios_guards_must_be_deployed_but_not_its_stand_ins(project):
+    factory = "def strict():\n    return Executor(before_tool=lambda call: None)"
+    project.edit("shop.py", "flow = ", f"from flowc import Executor\n{factory}\nflow = ")
+    compiled(project, "langgraph")
+    flow, origin = load_flow("shop.py")
+
+    async def findings(executor):
+        scenario = Scenario(
+            flow=flow,
+            executor=executor,
+            stubs={"quote": 3},
+            expect={"pending": "send"},
+            compiled={"langgraph": Path("out")},
+        )
+        return [*map(str, (await check(scenario, ["langgraph"])).findings)]
+
+    assert await findings(Executor([Tool(lambda: 1, name="fake")])) == []
+    (finding,) = await findings(origin.loaded.strict())
+    assert "`before_tool`" in finding and "--executor" in finding
+    compiled(project, "langgraph", "--executor", "strict")
+    assert await findings(origin.loaded.strict()) == []
+
+
+@pytest.mark.parametrize(
+    ("target", "file", "old", "new"),
+    [
+        ("langgraph", None, "graph = build()", "graph = build(executor={})"),
+        ("adk", None, "root_agent = build()", "root_agent = build(executor={})"),
+        ("temporal", "out/worker.py", "Activities()", "Activities(executor={})"),
+    ],
+)
+def test_a_runner_that_stands_in_hides_no_dropped_guard(project, parity, target, file, old, new):
+    project.edit("shop.py", 'flow.edge("send", END)', f'flow.edge("send", END)\n{GUARDED}')
+    project.write(
+        "typed.scenarios.py",
+        """
+        from pathlib import Path
+
+        from flowc_parity import load_scenarios
+
+        (scenario,) = load_scenarios(Path(__file__).with_name("shop.scenarios.yaml"))
+        scenario.input = {"notes": ()}  # a tuple, which no client can send
+        """,
+    )
+    project.scenarios("\n- {name: a, stubs: {quote: 3}, answers: {send: approve}}")
+    command = "parity", "typed.scenarios.py", "--target", target, *compiled(project, target)
+    ran = project.flowc(*command)
+    assert (ran.code, "`input.notes` is a Python tuple" in ran.out) == (0, True), ran
+    project.edit(file or ENTRY[target], old, new.format("__import__('flowc').Executor()"))
+    ran = project.flowc(*command)
+    assert (ran.code, "node 'send'" in ran.out) == (1, True), ran
+
+
+PAYMENT = """
+from decimal import Decimal
+
+from pydantic import BaseModel
+
+from flowc import END, Flow, tool
+
+
+class Payment(BaseModel):
+    amount: Decimal
+    parts: list[Decimal]
+    rate: float
+    fee: Decimal = Decimal(0)
+    said: str = ""
+
+
+@tool(confirm=True)
+def pay(amount: Decimal, rate: float) -> str:
+    return f"{amount} {rate}"
+
+
+async def settle(s, ctx):
+    tip, share = await ctx.ask("Tip and share?", tuple[Decimal, float])
+    paid = await ctx.call(pay, amount=s.amount, rate=s.rate)
+    return {"said": f"{s.amount} {s.parts[0]} {s.rate} {s.fee} {tip} {share} {paid}"}
+
+
+flow = Flow("payment", Payment)
+flow.node("review", lambda s: None, pause=True)
+flow.node("settle", settle)
+flow.edge("review", "settle")
+flow.edge("settle", END)
+"""
+
+
+def test_numbers_go_through_the_client_and_keep_their_zeros(project, parity, target):
+    project.write("payment.py", PAYMENT)
+    project.write(
+        "payment.scenarios.yaml",
+        """
+        flow: payment.py
+        scenarios:
+          - name: zeros
+            live: pay
+            input: {amount: 10.00, parts: [0.12345678901234567890], rate: 500.10}
+            answers:
+              review: {approve: true, edit: {fee: 500.10}}
+              settle: [[2.50, 0.50]]
+              pay: {approve: true, edit: {amount: 7.00, rate: 1.10}}
+            expect:
+              state: {said: 10.00 0.12345678901234567890 500.1 500.10 2.50 0.5 7.00 1.1}
+        """,
+    )
+    ran = project.flowc("parity", "payment.scenarios.yaml", "--target", target)
+    assert (ran.code, "ok*" in ran.out) == (0, False), ran
+
+
 class Booking(BaseModel):
     day: date | None = None
 
@@ -192,10 +336,12 @@ async def test_a_runner_stands_in_halfway_and_repeats_no_call():
         scenario = Scenario(flow=flow, live="*", answers={"confirm": Approve(edit={"day": day})})
         verdict = await check(scenario, ["langgraph", "adk"], restart=True)
         assert verdict.findings == []
-        return {(r.trace.is_native, r.fallback and r.fallback[:19]) for r in verdict.results[1:]}
+        return {(r.trace.is_native, r.fallback) for r in verdict.results[1:]}
 
     assert await results("2030-01-02") == {(True, None)}
-    assert await results(date(2030, 1, 2)) == {(False, "A client sends JSON")}
+    why = "A client sends JSON, and `edit.day` is a Python date."
+    fix = "Give it as text, a number, a list or a dict."
+    assert await results(date(2030, 1, 2)) == {(False, f"{why} {fix}")}
     assert len(booked) == 2
 
 

@@ -17,7 +17,7 @@ from flowc.compiler import compile_flow, has_native_client, load_compiled, nativ
 from flowc.errors import FlowError, InputError, MissingExtra, ResumeError
 from flowc.events import Listener
 from flowc.hosting.deployment import Probe
-from flowc.hosting.native import Inexpressible
+from flowc.hosting.native import Inexpressible, NativeClient
 from flowc.hosting.wiring import Wiring
 from flowc.kernel.result import FlowResult
 from flowc.kernel.session import Options
@@ -32,6 +32,7 @@ from flowc_parity.compare.values import exact
 from flowc_parity.replay.clock import ReplayClock
 from flowc_parity.replay.connections import ConnectionWatch, unwatched
 from flowc_parity.replay.interceptor import CallInterceptor, Proceed
+from flowc_parity.replay.wiring import check_wiring
 from flowc_parity.scenarios.answers import Answers
 from flowc_parity.scenarios.scenario import Scenario, Turn
 
@@ -54,13 +55,23 @@ class Stress:
 
 
 class ScenarioDriver:
-    """Goes through the engine's own client, unless there is none or `runner` says not to."""
+    """Goes through the engine's own client, unless there is none or `runner` says not to.
+
+    A runner that `stands_in` for that client runs with the options that the export has found.
+    """
 
     def __init__(
-        self, scenario: Scenario, interceptor: CallInterceptor, stress: Stress, *, runner: bool
+        self,
+        scenario: Scenario,
+        interceptor: CallInterceptor,
+        stress: Stress,
+        *,
+        runner: bool,
+        stands_in: bool = False,
     ) -> None:
         self._scenario, self._interceptor, self._stress = scenario, interceptor, stress
         self._trace, self._wants_runner = interceptor.trace, runner
+        self._stands_in = stands_in
         self._listeners: list[Listener] = [interceptor.trace]
         self._executor = Executor(clock=ReplayClock(interceptor, stress.shuffle))
         self._store: Path | None = None
@@ -158,26 +169,37 @@ class ScenarioDriver:
             with unwatched():
                 native = None if self._wants_runner else await self._native_client()
                 self._client = native or await self._runner()
-            self._opened.push_async_callback(self._client.close)
             self._trace.graph, self._trace.is_native = self._client.graph, native is not None
         return self._client
 
-    async def _native_client(self) -> Client | None:
+    async def _native_client(self) -> NativeClient[Any] | None:
         scenario, target = self._scenario, self._trace.target
         if not has_native_client(target):
             return None
         probe = Probe(self._intercepted, **await self._options(but=scenario.left_to_module))
         source = scenario.compiled.get(target) or scenario.wiring or Wiring()
-        return native_client(scenario.flow, target, probe, source, self._store)
+        if client := native_client(scenario.flow, target, probe, source, self._store):
+            self._opened.push_async_callback(client.close)
+            if target in scenario.compiled:
+                await check_wiring(scenario, client)
+        return client
 
     async def _runner(self) -> Client:
         flow, target = self._scenario.flow, self._trace.target
-        given = await self._options()
-        seen = self._intercepted(Options(**given))
-        given |= {"executor": seen.executor, "listeners": seen.listeners, "store": self._store}
+        if self._stands_in and (native := await self._native_client()):
+            options = await (await native.deployment()).options()
+        else:
+            options = self._intercepted(Options(**await self._options()))
+        names = ("deps", "executor", "listeners", "max_steps", "concurrency")
+        given = {name: getattr(options, name) for name in names}
+        given["store"] = self._store
+        runner: Client
         if folder := self._scenario.compiled.get(target):
-            return load_compiled(flow, target, folder, **given)
-        return compile_flow(flow, target, **given)
+            runner = load_compiled(flow, target, folder, **given)
+        else:
+            runner = compile_flow(flow, target, **given)
+        self._opened.push_async_callback(runner.close)
+        return runner
 
     async def _options(self, but: Container[str] = ()) -> dict[str, Any]:
         """The options that the scenario itself gives a run."""

@@ -1,16 +1,21 @@
-"""Drives a generated module's `graph` as LangGraph's server does: with its own checkpointer."""
+"""Drives a generated module's export as LangGraph's server does: with its own checkpointer."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore
 from langgraph.types import Command
 
 from flowc.engine import (
     UNFINISHED,
+    Deployment,
     FlowError,
     Inexpressible,
     Json,
@@ -22,13 +27,17 @@ from flowc.engine import (
     RunLog,
     Seen,
     StoreLocation,
+    UsageError,
     open_store,
 )
 from flowc_langgraph.client.savers import saver_for
 from flowc_langgraph.client.threads import log_on, thread_config
+from flowc_langgraph.compile.bundle import CONFIG
+from flowc_langgraph.runtime.graph import FlowStateGraph, program_of
 from flowc_langgraph.runtime.invocation import FORCE, RERUN
 
 S = TypeVar("S")
+_AGAIN = "Correct it, or run `flowc compile` again."
 
 
 class LangGraphClient(NativeClient[S]):
@@ -36,9 +45,13 @@ class LangGraphClient(NativeClient[S]):
 
     def __init__(self, module: ModuleType, probe: Probe, store: StoreLocation = None) -> None:
         super().__init__(module, probe, store)
+        exported = _exported(module)
         self._database = open_store(store)
         self._saver = saver_for(self._database)
-        self._engine: CompiledStateGraph[Any] = module.graph.copy({"checkpointer": self._saver})
+        self._engine: CompiledStateGraph[Any] = exported.copy({"checkpointer": self._saver})
+
+    async def deployment(self) -> Deployment:
+        return program_of(self._engine).deployment
 
     async def _send_input(self, place: Place, input: Json, *, force: bool) -> Seen:
         log = await log_on(self._engine, place.thread)
@@ -76,3 +89,37 @@ class LangGraphClient(NativeClient[S]):
             refusal = "".join(f"Invalid answer to {id!r}: {why}" for id, why in rejected.items())
             return Seen(requests={each["id"]: each for each in requests}, refusal=refusal)
         return Seen(output or {}, is_typed=True)
+
+
+def _exported(module: ModuleType) -> FlowStateGraph:
+    """The graph that `langgraph.json` names, unless `langgraph dev` would refuse to load it."""
+    entry = Path(str(module.__file__))
+    name = _export_name(entry, module.FLOW.name)
+    if not isinstance(graph := vars(module).get(name), FlowStateGraph):
+        raise UsageError(
+            f"{CONFIG} names {entry.name}:{name}, but {entry} has no built graph of that name. "
+            f"{_AGAIN}"
+        )
+    if isinstance(graph.checkpointer, BaseCheckpointSaver) or isinstance(graph.store, BaseStore):
+        raise UsageError(
+            f"`{name}` in {entry} has a checkpointer or a store of its own, which LangGraph's "
+            "server refuses. Export `build()`, and call `build(checkpointer)` in your own code."
+        )
+    return graph
+
+
+def _export_name(entry: Path, flow: str) -> str:
+    """The file may list the user's other graphs too, and this one under another name."""
+    file = entry.with_name(CONFIG)
+    try:
+        config = json.loads(file.read_bytes())
+        graphs = dict(config["graphs"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise UsageError(f'{file} is missing, or is not JSON with "graphs". {_AGAIN}') from None
+    if not (config.get("dependencies") or config.get("source")):
+        raise UsageError(f'{file} has no "dependencies". {_AGAIN}')
+    for spec in [graphs[flow]] if flow in graphs else graphs.values():
+        path, _, name = str(spec.get("path") if isinstance(spec, dict) else spec).rpartition(":")
+        if (entry.parent / path).resolve() == entry.resolve():
+            return name
+    raise UsageError(f"{file} does not point at the flow's graph in {entry.name}. {_AGAIN}")
