@@ -21,8 +21,8 @@ from flowc.hosting.opening import Resume, open_run
 from flowc.hosting.sending import Inexpressible as Inexpressible
 from flowc.hosting.sending import input_as_sent, reply_as_sent
 from flowc.ir.graph import FlowGraph
+from flowc.kernel.journal import Journal
 from flowc.kernel.result import FlowResult
-from flowc.kernel.run import Run
 from flowc.kernel.session import Options
 from flowc.requests import Reply
 from flowc.state.codec import Json, dumps
@@ -131,8 +131,10 @@ class NativeClient(ABC, Generic[S]):
         if not isinstance(run, str):
             raise Inexpressible("A FlowCheckpoint is a runner's. The engine has its own ids.")
         log = await self._log(place := self._place(run))
-        tag, session = log.tag, self._run_in(log).session
-        replies = {id + tag: reply_as_sent(r, id, session) for id, r in (answers or {}).items()}
+        tag, journal = log.tag, Journal([], log.progress.journal)
+        replies = {
+            id + tag: reply_as_sent(r, id, journal, self.graph) for id, r in (answers or {}).items()
+        }
         return await self._result(place, self._send_replies(place, replies, Resume(force, rerun)))
 
     async def get(self, run_id: str) -> FlowResult[S]:
@@ -162,11 +164,8 @@ class NativeClient(ABC, Generic[S]):
             raise UnknownRun(f"There is no run {place.run_id!r} in {self.target}'s storage.")
         return log
 
-    def _run_in(self, log: RunLog) -> Run:
-        return open_run(self.graph, Options(), log, Resume(force=True), "").run
-
     def _restored(self, log: RunLog) -> FlowResult[S]:
-        run = self._run_in(log)
+        run = open_run(self.graph, Options(), log, Resume(force=True), "").run
         run.target = self.target
         if run.status == "running":  # this client is the only one, and is not waiting for it
             run.status = "crashed"

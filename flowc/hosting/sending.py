@@ -12,7 +12,7 @@ from typing import Any, Union, get_args, get_origin
 
 from flowc.errors import FlowcError
 from flowc.ir.graph import FlowGraph
-from flowc.kernel.session import Session
+from flowc.kernel.journal import Journal
 from flowc.requests import Reply, reply_to_dict
 from flowc.state.annotations import alternatives
 from flowc.state.codec import Json
@@ -41,12 +41,12 @@ def input_as_sent(input: Any, graph: FlowGraph) -> Json:
     return sent
 
 
-def reply_as_sent(reply: Reply, id: str, session: Session) -> Json:
+def reply_as_sent(reply: Reply, id: str, journal: Journal, graph: FlowGraph) -> Json:
     """The request with this id says what type its answer or edit has."""
-    sent, codec = reply_to_dict(reply), session.codec
-    stored = session.journal.get(id).get("request", {})  # the engine refuses an id that has none
+    sent, codec = reply_to_dict(reply), graph.schema.codec
+    stored = journal.get(id).get("request", {})  # the engine refuses an id that has none
     kind = stored.get("fields", {}).get("kind")
-    is_known = kind == "node" or bool(stored.get("whole"))
+    is_known = bool(stored.get("whole"))
     if "value" in sent:
         hint = load_hint(stored["expects"], codec) if kind == "input" else Any
         return {"value": _as_sent(sent["value"], hint, "answer", is_known=is_known)}
@@ -56,7 +56,9 @@ def reply_as_sent(reply: Reply, id: str, session: Session) -> Json:
     if kind == "tool":
         hints = {k: load_hint(v, codec) for k, v in stored["expects"]["parameters"].items()}
     elif kind == "node":
-        model = load_hint({"class": stored["expects"]["model"], "args": []}, codec)
+        named = {"class": stored["expects"]["model"], "args": []}
+        model = load_hint(named, codec) if stored["expects"]["frame"] else graph.state
+        is_known = model is not Any
         hints = {k: info.annotation for k, info in getattr(model, "model_fields", {}).items()}
     edit = {
         name: _as_sent(value, hints.get(name, Any), f"edit.{name}", is_known=is_known)
