@@ -52,7 +52,7 @@ def _loaded(name: str) -> dict[type, Path | None]:
     """The classes of this name, each with its import folder. Two projects may both have one."""
     module, _, qualname = name.partition(":")
     found, is_imported = {}, module in sys.modules
-    for key, scope in list(sys.modules.items()):
+    for key, scope in sys.modules.copy().items():
         own_name = key.partition(SET_ASIDE)[0]
         if own_name == module or (not is_imported and _file_name(own_name, scope) == module):
             file = getattr(scope, "__dict__", {}).get("__file__")

@@ -61,6 +61,10 @@ class LangGraphClient(NativeClient[S]):
 
     async def _send_replies(self, place: Place, replies: Mapping[str, Json], how: Resume) -> Seen:
         state = await self._engine.aget_state(thread_config(place.thread))
+        is_unasked = replies and state.tasks and not state.interrupts
+        if is_unasked and (await log_on(self._engine, place.thread)).progress.status != "failed":
+            await self._invoke(place, None, how)  # it was stopped on its way to the interrupt
+            state = await self._engine.aget_state(thread_config(place.thread))
         if replies and state.tasks and not state.interrupts:
             raise Inexpressible(
                 "LangGraph takes replies only at an interrupt, not after a failure."
