@@ -209,7 +209,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 def _names_scenarios(argument: str) -> bool:
-    return argument.endswith((*SUFFIXES, ".yaml", ".yml")) or Path(argument).is_dir()
+    return argument.lower().endswith((*SUFFIXES, ".yaml", ".yml")) or Path(argument).is_dir()
 
 
 def _show_flow(found: Report) -> None:
