@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import uuid
+from collections import Counter
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -10,8 +11,9 @@ from pydantic import BaseModel
 from support import cluster_flows
 from support.temporal import pending_of, until, with_a_worker_beside, workers
 
-from flowc import END, Approve, Cache, Flow, ResumeError, UsageError, compile_flow, tool
-from flowc.engine import LogGap
+from flowc import END, Approve, Cache, Flow, Map, ResumeError, UsageError, compile_flow, tool
+from flowc.compiler import native_client
+from flowc.engine import LogGap, Probe, Wiring
 
 client_api = pytest.importorskip("temporalio.client")
 working = pytest.importorskip("flowc_temporal.runtime.worker").working
@@ -182,3 +184,31 @@ def test_a_bad_setting_is_refused_before_any_run(given, monkeypatch):
     monkeypatch.setenv("FLOWC_TEMPORAL_LOST_AFTER", given)
     with pytest.raises(UsageError, match="FLOWC_TEMPORAL_LOST_AFTER"):
         compile_flow(paying(hang), "temporal").module.Activities()
+
+
+async def test_an_item_that_finishes_as_its_node_times_out_is_not_repeated():
+    class Empty(BaseModel):
+        pass
+
+    async def times_paid(timeout):
+        paid = Counter()
+
+        async def pay(item: int):
+            await asyncio.sleep(0.15 + 0.06 * item)
+            paid[item] += 1
+
+        async def work(item, state, ctx):
+            await ctx.call(pay, item=item)
+
+        flow = Flow("race", Empty)
+        flow.node("each", Map(lambda state: range(4), work), timeout=timeout, retries=99, backoff=0)
+        flow.edge("each", END)
+        client = native_client(flow, "temporal", Probe(), Wiring())
+        try:
+            await client.run()
+        finally:
+            await client.close()
+        return list(paid.values())
+
+    for timeouts in ([0.3, 0.36, 0.42], [0.33, 0.39, 0.45]):
+        assert await asyncio.gather(*map(times_paid, timeouts)) == [[1] * 4] * 3

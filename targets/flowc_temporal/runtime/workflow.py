@@ -43,6 +43,7 @@ from flowc_temporal.runtime.results import shown_requests, shown_result
 from flowc_temporal.runtime.sealing import is_sealed_message
 
 #: Nodes have retries and timeouts of their own. These are for lost workers.
+_TURNS_TO_TAKE_A_REPORT = 5
 _RETRIES = RetryPolicy(timedelta(seconds=0.2), 2, timedelta(seconds=10), maximum_attempts=20)
 #: What a run waits out, and the seconds between its tries.
 _MENDABLE, _FIRST_WAIT, _LONGEST_WAIT = ("MissingKey", "LogGap"), 2, 600
@@ -313,7 +314,7 @@ def _refusal(why: str) -> ApplicationError:
 
 
 async def _execute(name: str, task: ActivityInput) -> ActivityResult:
-    report: ActivityResult = await workflow.execute_activity(
+    running: asyncio.Task[ActivityResult] = workflow.start_activity(
         name,
         task,
         start_to_close_timeout=_NO_TIMEOUT,
@@ -322,7 +323,15 @@ async def _execute(name: str, task: ActivityInput) -> ActivityResult:
         # A cancelled activity still reports what it had finished.
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
     )
-    return report
+    while not running.done():
+        try:
+            await workflow.wait([running])
+        except asyncio.CancelledError:
+            # The SDK drops a report that comes in one workflow task with the cancel.
+            for _ in range(_TURNS_TO_TAKE_A_REPORT):
+                await asyncio.sleep(0)
+            running.cancel()
+    return running.result()
 
 
 def _history_is_full() -> bool:
