@@ -103,7 +103,9 @@ def each_call(package, on_call):
 
 
 @pytest.mark.parametrize("target", ["langgraph", "adk"])
-def test_any_broken_function_that_only_a_deployment_calls(project, target):
+def test_any_broken_function_that_only_a_deployment_calls(project, target, monkeypatch):
+    # A runner has this timer too, but a quick run may end before it fires.
+    monkeypatch.setattr("flowc_langgraph.runtime.recorder.PATIENCE", 0)
     project.edit("shop.py", 'Flow("shop", Order)', 'Flow("shop", Order, remember=["notes"])')
     file = project.scenarios("""
         - name: twice on one thread
