@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.bundles import BUNDLE, FLOW
 
 # With -P the working directory stays off the path, as it does for the installed script.
 FLOWC = [sys.executable, "-P", "-m", "flowc"]
@@ -149,3 +150,18 @@ def quick(flowc, monkeypatch, capfd):
         return finished
 
     return run
+
+
+@pytest.fixture
+def job(flowc, quick):
+    """Writes job.py and other files, and bundles it."""
+
+    def bundle(*options, read='""', top="", end="", files=(), file="job.py", code=0):
+        for name, text in dict(files).items():
+            flowc.write(name, text)
+        *before, value = read.split("; ")
+        body = "; ".join([*before, f'return {{"text": {value}}}'])
+        flowc.write(file, FLOW.format(top=top, body=body, end=end))
+        return quick("compile", file, *BUNDLE, *options, code=code)
+
+    return bundle

@@ -3,7 +3,6 @@
 A folder stands for the image, and a new virtual environment in it for the image's Python.
 """
 
-import asyncio
 import json
 import os
 import re
@@ -19,6 +18,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from support import free_port, program
+from support.temporal import pending_of
 
 ROOT = Path(__file__).parents[2]
 GUARD = """
@@ -218,8 +218,7 @@ async def test_a_temporal_bundle_installs_and_works_in_a_clean_image(
         run = await client.start_workflow(
             "support_agent", input, id=str(image.folder), task_queue=queue
         )
-        while not (pending := await run.query("pending")):
-            await asyncio.sleep(0.1)
+        pending = await pending_of(run)
         await run.execute_update("resume", {pending[0]["id"]: {"approve": True}})
         assert (await run.result())["state"]["reply"] == "Refunded 18.00 for the teapot."
     finally:

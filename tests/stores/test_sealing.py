@@ -2,17 +2,16 @@
 
 import asyncio
 import os
-import sqlite3
 import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from pydantic import BaseModel, SecretStr
 from support import canvases as c
-from support.postgres import fresh_database, query
+from support.databases import sql, table_names
+from support.postgres import fresh_database
 from support.serving import until
 
 from flowc import END, Answer, Flow, FlowRunner
@@ -57,18 +56,8 @@ def store(request, tmp_path):
     return str(tmp_path / "runs.db") if request.param == "sqlite" else fresh_database()
 
 
-def sql(store, statement):
-    if "://" in store:
-        return query(store, statement)
-    with closing(sqlite3.connect(store)) as connection, connection:
-        return connection.execute(statement).fetchall()
-
-
 def contents(store):
-    listing = "SELECT name FROM sqlite_master WHERE type = 'table'"
-    if "://" in store:
-        listing = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
-    return {name: sorted(sql(store, f"SELECT * FROM {name}")) for (name,) in sql(store, listing)}
+    return {name: sorted(sql(store, f"SELECT * FROM {name}")) for name in table_names(store)}
 
 
 def tables_with_the_secret(store):

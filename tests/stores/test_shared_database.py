@@ -1,10 +1,8 @@
 """A store in a database that also holds an application's tables."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
-from support.postgres import fresh_database, query
+from support.databases import sql, table_names
+from support.postgres import fresh_database
 
 from flowc import StoreError
 
@@ -22,25 +20,17 @@ NEEDED = {
 
 class Database:
     def __init__(self, kind, folder):
-        self.kind = kind
         self.location = folder / "app.db" if kind == "sqlite" else fresh_database()
 
     def sql(self, statement):
-        if self.kind == "postgres":
-            return query(self.location, statement)
-        with closing(sqlite3.connect(self.location)) as connection, connection:
-            return connection.execute(statement).fetchall()
+        return sql(self.location, statement)
 
     def add(self, table):
         self.sql(f"CREATE TABLE {table} (id TEXT, state TEXT)")
         self.sql(f"INSERT INTO {table} VALUES ('1', 'ours')")
 
     def tables(self):
-        listing = {
-            "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table'",
-            "postgres": "SELECT tablename FROM pg_tables WHERE schemaname = 'public'",
-        }
-        return {name for (name,) in self.sql(listing[self.kind]) if not name.startswith("flowc_")}
+        return {name for name in table_names(self.location) if not name.startswith("flowc_")}
 
 
 @pytest.mark.parametrize(("target", "kind"), NEEDED)
