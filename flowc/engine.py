@@ -50,7 +50,7 @@ from flowc.state.codec import Codec, Json, digest, dumps, plain, thaw
 from flowc.state.json_data import JsonData, as_json_data, read_number
 from flowc.state.schema import Values
 from flowc.state.sealing import Sealer, holds_secret, is_sealed
-from flowc.state.secrets import Secrets
+from flowc.state.secrets import MASK, Secrets
 from flowc.state.shown import shown_state
 from flowc.state.state import apply_delta
 from flowc.stores import StoreLocation, open_store
@@ -67,6 +67,7 @@ __all__ = [
     "END",
     "HALTS",
     "LINGER",
+    "MASK",
     "UNFINISHED",
     "WAITING",
     "Action",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from flowc.importing.places import OWN_PACKAGES, import_root, is_library
+from flowc.importing.places import OWN_PACKAGES, import_root, is_library, loaded_file
 from flowc.importing.statements import imported, parse, tried
 from flowc.state.classes import SET_ASIDE
 
@@ -96,8 +96,8 @@ class Modules:
 
     def add_loaded(self, name: str) -> None:
         """Adds a module that is in `sys.modules`, if it is the user's."""
-        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not is_installed(Path(file)) and SET_ASIDE not in name:
+        file = loaded_file(name)
+        if file is not None and not is_installed(Path(file)) and SET_ASIDE not in name:
             self.add(name)
 
     def _read(self, file: Path, root: Path) -> None:

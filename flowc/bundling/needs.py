@@ -14,9 +14,8 @@ from flowc.canvas import CanvasNode, canvas_of, is_canvas
 from flowc.canvas.masking import is_secret_name
 from flowc.importing.statements import called
 from flowc.ir.graph import FlowGraph
-from flowc.state.annotations import classes_in
+from flowc.state.annotations import names_secret
 from flowc.state.reachable import reachable
-from flowc.state.secrets import is_secret
 from flowc.tools.tool import Tool
 
 _EXTRAS = {"OpenAIModel": "openai", "MCPServer": "mcp"}
@@ -35,7 +34,7 @@ class Needs:
         named = [space[name] for space in self._globals for name in in_functions & space.keys()]
         self._held = list(reachable([graph, wiring, named], _DEPTH, _OBJECTS))
         flows = [held for held in self._held if issubclass(type(held), FlowGraph)]
-        self._graphs = {inner for flow in flows for inner in _with_children(flow)}
+        self._graphs = {inner for flow in flows for inner in flow.family}
         self._states = [flow.state for flow in self._graphs]
         self._states += [held.state for held in self._held if issubclass(type(held), Flow)]
         self._canvas_nodes: list[CanvasNode] = [
@@ -57,8 +56,8 @@ class Needs:
         """Whether a run may store one. Those in `deps` and in a model's settings never are."""
         tools = [held for held in self._held if issubclass(type(held), Tool)]
         return (
-            any(map(_has_secret, self._states))
-            or any(tool.takes_secrets or _has_secret(tool.returns) for tool in tools)
+            any(map(names_secret, self._states))
+            or any(tool.takes_secrets or names_secret(tool.returns) for tool in tools)
             or any(node.secret_outputs or _names_a_key(node.data) for node in self._canvas_nodes)
             or any(self._passes_secret(node) for tree in self._trees for node in ast.walk(tree))
         )
@@ -82,7 +81,7 @@ class Needs:
             return False
         names = {name for hint in hints if hint for name in _names(hint)}
         values = [space[name] for space in self._globals for name in names & space.keys()]
-        return bool(names & _SECRET_TYPES) or any(map(_has_secret, values))
+        return bool(names & _SECRET_TYPES) or any(map(names_secret, values))
 
     def _is_called(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
         """Whether it is made a tool, or is given to `ctx.call` or `ctx.once`."""
@@ -103,19 +102,6 @@ def _used_in_functions(tree: ast.Module) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             yield from _names(node)
-
-
-def _with_children(graph: FlowGraph) -> Iterator[FlowGraph]:
-    waiting, seen = [graph], {graph}
-    while waiting:
-        yield (each := waiting.pop())
-        new = {child for children in each.children.values() for child in children} - seen
-        seen |= new
-        waiting += new
-
-
-def _has_secret(annotation: Any) -> bool:
-    return any(map(is_secret, classes_in(annotation)))
 
 
 def _names_a_key(data: Any) -> bool:

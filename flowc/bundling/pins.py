@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, cached_property
@@ -14,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from flowc.bundling.wheels import Wheel, direct_origin, git_url, repack
 from flowc.errors import UsageError
+from flowc.importing.places import loaded_file
 from flowc.targets import Requirements
 
 #: A bundle is often made on one system and deployed on another.
@@ -50,8 +50,7 @@ class Pins:
 
     def add_imported(self, files: Iterable[Path], loaded: Iterable[str]) -> None:
         """Also those of a package's optional parts that it has `loaded`, such as a driver."""
-        spaces = (getattr(sys.modules.get(name), "__dict__", {}) for name in loaded)
-        in_use = {self._owners.get(str(space.get("__file__"))) for space in spaces}
+        in_use = {self._owners.get(file) for file in map(loaded_file, loaded) if file}
         for file in sorted(files):
             if (name := self._owners.get(str(file))) is None:
                 self.notes.append(f"No installed package lists {file}, so it is not pinned.")

@@ -13,7 +13,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -147,7 +147,7 @@ class RemoteDispatcher(ABC):
         self, kind: Any, frame: FrameState, id: str, path: str, describe: Callable[[], Json]
     ) -> Json | None:
         """How the work ended in another process, or None if it is to be done here."""
-        flows = _flows(self.run.graph)
+        flows = self.run.graph.family
         if self._pace.is_quick(kind) or frame.graph not in flows:
             return None
         async with self._window:
@@ -241,19 +241,10 @@ async def _work(job: Json, run: Run, frame: Frame, args: Sequence[tuple[Any, boo
 
 
 async def _frame_of(sent: Json, run: Run, fetch: Callable[[Json], Awaitable[Json]]) -> Frame:
-    graph = _flows(run.graph)[sent["flow"]]
+    graph = run.graph.family[sent["flow"]]
     if (state := _states.get(key := (graph, digest(sent["state"], 16)))) is None:
         values = run.session.codec.decode((await fetch(sent["state"]))["values"])
         state = _states[key] = State(graph.schema, dict(graph.schema.codec.freeze(values)))
     return Frame(
         run.session, graph, state.fork(), Position(set(), *sent["position"]), *sent["place"]
     )
-
-
-@lru_cache(maxsize=64)
-def _flows(graph: FlowGraph) -> list[FlowGraph]:
-    """A flow and all that are inside it, in an order that every process agrees on."""
-    inside = [
-        flow for flows in graph.children.values() for child in flows for flow in _flows(child)
-    ]
-    return list(dict.fromkeys([graph, *inside]))

@@ -203,6 +203,12 @@ class FlowGraph:
         return {name: flows for name, action in actions.items() if (flows := action.children())}
 
     @cached_property
+    def family(self) -> Sequence[FlowGraph]:
+        """This flow and all that are inside it, in an order that every process agrees on."""
+        children = (child for flows in self.children.values() for child in flows)
+        return tuple(dict.fromkeys([self, *(flow for child in children for flow in child.family)]))
+
+    @cached_property
     def schema(self) -> Schema:
         return Schema(self.state, self.merges)
 

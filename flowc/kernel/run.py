@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -55,7 +55,7 @@ class Run:
         #: A runner sets these, for the result's checkpoint.
         self.target, self.revision = "", 0
         if graph.children:
-            session.codec.classes.learn_once(graph, lambda: _models(graph))
+            session.codec.classes.learn_once(graph, lambda: (flow.state for flow in graph.family))
 
     @classmethod
     def begin(
@@ -262,10 +262,3 @@ def _first_turn(graph: FlowGraph, input: Any, remembered: Values) -> Any:
     lists = {name for name in graph.remember if graph.merges[name].kind in ("append", "keyed")}
     lists -= remembered.keys()
     return {k: [v] if k in lists and not isinstance(v, list) else v for k, v in input.items()}
-
-
-def _models(graph: FlowGraph) -> Iterator[type]:
-    yield graph.state
-    for children in graph.children.values():
-        for child in children:
-            yield from _models(child)

@@ -14,6 +14,7 @@ from typing_extensions import is_typeddict
 
 from flowc.state.records import is_record
 from flowc.state.scalars import SCALARS
+from flowc.state.secrets import is_secret
 
 _CONTAINERS = {list, dict, set, frozenset, tuple, abc.Sequence, abc.Mapping, abc.Set}
 _OPEN = {Any, object, NoneType, bool, abc.MutableSequence, abc.MutableMapping, abc.Hashable}
@@ -77,6 +78,10 @@ def classes_in(annotation: Any, seen: dict[int, Any] | None = None) -> Iterator[
         inner += members(cls).values()
     for part in inner:
         yield from classes_in(part, seen)
+
+
+def names_secret(annotation: Any) -> bool:
+    return any(map(is_secret, classes_in(annotation)))
 
 
 def may_be_stored(cls: type) -> bool:

@@ -12,12 +12,11 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, Vali
 
 from flowc.errors import InvalidUpdate, Unstorable, a_type, did_you_mean, explain
 from flowc.state import records
-from flowc.state.annotations import alternatives, classes_in, input_names, outline
+from flowc.state.annotations import alternatives, input_names, names_secret, outline
 from flowc.state.codec import Codec, thaw
 from flowc.state.frozen import FrozenFields, frozen_dict
 from flowc.state.json_data import JsonData, validated, with_floats
 from flowc.state.merge import Merge, Reset
-from flowc.state.secrets import is_secret
 from flowc.state.validators import Validators
 
 Values = dict[str, Any]
@@ -127,7 +126,7 @@ class Schema:
     def may_take_secret(self, key: Any) -> bool:
         """Whether an input may have a secret under this key. An unknown one may be a typo."""
         field = self.fields.get(self.input_names.get(key, ""))
-        return field is None or any(map(is_secret, classes_in(field.annotation)))
+        return field is None or names_secret(field.annotation)
 
     @cached_property
     def outline(self) -> dict[str, str]:

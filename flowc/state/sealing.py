@@ -43,6 +43,10 @@ class Sealer:
         self._kept_key = kept_key
         self._known: str | None = None
 
+    def require_key(self) -> None:
+        """Raises `MissingKey` now if sealing would, before there is work to lose."""
+        self.seal("")
+
     def seal_secrets(self, encoded: str) -> str:
         """The codec's JSON text: sealed if it holds a secret, and otherwise as it is."""
         return self.seal(encoded) if holds_secret(encoded) else encoded

@@ -26,9 +26,9 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from flowc.errors import InvalidArguments, UsageError, did_you_mean, explain
-from flowc.state.annotations import classes_in
+from flowc.state.annotations import names_secret
 from flowc.state.json_data import JsonData, validated
-from flowc.state.secrets import Secrets, is_secret
+from flowc.state.secrets import Secrets
 from flowc.tools.functions import AsyncFunction, as_async, is_async, name_of
 from flowc.tools.ledger import Usage
 from flowc.tools.retry import DEFAULT_BACKOFF, policy_mistake
@@ -130,8 +130,7 @@ class Tool(Generic[P, R]):
     @cached_property
     def takes_secrets(self) -> bool:
         """Whether validation can add a secret to the arguments, as a default or by its type."""
-        classes = (cls for hint in self.parameters.values() for cls in classes_in(hint))
-        return any(map(is_secret, classes)) or Secrets(self._defaults).exist()
+        return any(map(names_secret, self.parameters.values())) or Secrets(self._defaults).exist()
 
     @cached_property
     def takes_any(self) -> bool:

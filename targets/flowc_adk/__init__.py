@@ -1,4 +1,4 @@
-"""The Google ADK target. Generating needs no ADK: only `runtime` and `runner` import it."""
+"""The Google ADK target. Generating needs no ADK: only `runtime` and `client` import it."""
 
 from flowc_adk.compile.generator import AdkTarget
 

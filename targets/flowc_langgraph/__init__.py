@@ -1,4 +1,4 @@
-"""The LangGraph target. Only the run-time, from `flowc_langgraph.steps` on, imports LangGraph."""
+"""The LangGraph target. Only `steps`, `runtime` and `client` import LangGraph."""
 
 from flowc_langgraph.compile.generator import LangGraphTarget
 

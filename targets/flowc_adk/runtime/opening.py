@@ -46,7 +46,7 @@ async def open_invocation(program: Program, ctx: Context, given: Any) -> Invocat
         else:
             invocation = await _begin(program, options, ctx, runs, claim, given)
         if invocation.run.session.codec.classes.include_secrets:
-            options.sealer.seal("")  # without a key, it stops before there is work to lose
+            options.sealer.require_key()
     if invocation.run.pending and not invocation.replies:  # ADK may leave it paused, silently
         claim.expect_no_node()
     invocation.claim = claim

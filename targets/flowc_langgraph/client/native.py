@@ -32,7 +32,7 @@ from flowc.engine import (
 )
 from flowc_langgraph.client.savers import saver_for
 from flowc_langgraph.client.threads import log_on, thread_config
-from flowc_langgraph.compile.bundle import CONFIG
+from flowc_langgraph.compile.bundle import CONFIG, graph_path
 from flowc_langgraph.runtime.graph import FlowStateGraph, program_of
 from flowc_langgraph.runtime.invocation import FORCE, RERUN
 
@@ -123,7 +123,7 @@ def _export_name(entry: Path, flow: str) -> str:
     if not (config.get("dependencies") or config.get("source")):
         raise UsageError(f'{file} has no "dependencies". {_AGAIN}')
     for spec in [graphs[flow]] if flow in graphs else graphs.values():
-        path, _, name = str(spec.get("path") if isinstance(spec, dict) else spec).rpartition(":")
+        path, _, name = graph_path(spec).rpartition(":")
         if (entry.parent / path).resolve() == entry.resolve():
             return name
     raise UsageError(f"{file} does not point at the flow's graph in {entry.name}. {_AGAIN}")

@@ -55,9 +55,9 @@ def merge_config(
     ((name, export),) = generated["graphs"].items()
     graphs = dict(graphs)
     for old_name in earlier.get("graphs", {}).keys() & graphs.keys() - {name}:  # it was renamed
-        if _path(graphs[old_name]) == _path(export):
+        if graph_path(graphs[old_name]) == graph_path(export):
             graphs.setdefault(name, graphs.pop(old_name))
-    if _path(graphs.setdefault(name, export)) != _path(export):
+    if graph_path(graphs.setdefault(name, export)) != graph_path(export):
         raise ValueError(f"its graph {name!r} has the flow's name, and is not {export}")
 
     merged = found | {"graphs": graphs}
@@ -71,6 +71,6 @@ def merge_config(
     return merged
 
 
-def _path(graph: Any) -> str:
+def graph_path(graph: Any) -> str:
     """A graph is its path, or an object with a `path` and a `description`."""
     return str(graph.get("path") if isinstance(graph, dict) else graph).removeprefix("./")

@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateUpdate
 
+from flowc.engine import MASK
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.calls import GraphCall, claims, current_call
 from flowc_langgraph.runtime.inputs import may_hold_secret, sealed_input
@@ -140,7 +141,7 @@ async def _without(input: Any, events: Any) -> AsyncIterator[Any]:
     async with aclosing(events):
         async for event in events:
             if event["data"].get("input") is input:
-                event["data"]["input"] = "**********"
+                event["data"]["input"] = MASK
             yield event
 
 

@@ -241,7 +241,7 @@ class Invocation:
         self.view.run, session = run, run.session
         sinks = [self.recorder.add] if self.recorder else []
         if self.recorder and session.codec.classes.include_secrets:
-            self.view.sealer.seal("")  # without a key, it stops before there is work to lose
+            self.view.sealer.require_key()
         if self._handover is None:
             sinks.append(self.view.note)
             if self._call.streams_custom:

@@ -1,4 +1,4 @@
-"""Gathers what some work does to a run, and turns that into a `ActivityResult`."""
+"""Gathers what some work does to a run, and turns that into an `ActivityResult`."""
 
 from __future__ import annotations
 

@@ -43,8 +43,9 @@ from flowc_temporal.runtime.results import shown_requests, shown_result
 from flowc_temporal.runtime.sealing import is_sealed_message
 
 #: Nodes have retries and timeouts of their own. These are for lost workers.
-_TURNS_TO_TAKE_A_REPORT = 5
 _RETRIES = RetryPolicy(timedelta(seconds=0.2), 2, timedelta(seconds=10), maximum_attempts=20)
+#: Turns of the event loop between a cancel's arrival and passing it on to an activity.
+_TURNS_TO_TAKE_A_REPORT = 5
 #: What a run waits out, and the seconds between its tries.
 _MENDABLE, _FIRST_WAIT, _LONGEST_WAIT = ("MissingKey", "LogGap"), 2, 600
 _NO_TIMEOUT, _CHECK_TIMEOUT = timedelta(days=3650), timedelta(minutes=5)
