@@ -4,6 +4,7 @@ from random import Random
 from typing import Annotated
 
 from pydantic import BaseModel
+from support.databases import sql
 
 from flowc import END, Flow, Merge, compile_flow
 
@@ -26,6 +27,9 @@ async def test_a_large_field_and_a_growing_list_beside_a_loop(target, tmp_path):
     async with compile_flow(flow, target, store=str(tmp_path / "runs.db")) as runner:
         result = await runner.run({"document": noise(DOCUMENT, "document")})
     assert len(result.state.notes) == STEPS
+    # SQLite's log holds old copies of pages until its last connection goes, and ADK leaves some
+    # connections to the garbage collector.
+    assert sql(tmp_path / "runs.db", "PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)]
     stored = sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file())
     # The document at each step would take 20 MB, and the whole list at each step 10 MB.
     assert DOCUMENT < stored < 4_000_000
