@@ -201,7 +201,9 @@ class Conductor:
                 return _release(self._replaying, [call])
         if matching and not matching.required:
             new = [call for call in self.unmatched if not matching.may_match(call)]
-            if _release(self.unmatched, new) or _release(self.held, list(self.held)):
+            # A new call that overtook a replay would come after it on the next one.
+            free = [] if self._replaying else list(self.held)
+            if _release(self.unmatched, new) or _release(self.held, free):
                 return True
         if self._ending and not self.branches.calling:
             is_waiting = self.unmatched or self.held or self.parked or self._scope.awaits_calls

@@ -151,3 +151,33 @@ def a_retry_keeps_a_reply_that_other_branches_have_used(kit: Kit) -> Flow[Any]:
         return {"out": sent}
 
     return kit.flow("a -> END", a=node(a, retries=1, backoff=0))
+
+
+@case(
+    paused("", question("f:a:1", "Go?"), also="a report t(1)"),
+    Resume(Answer("")),
+    paused("", question("f:a:1", "End?"), also="a*2 report t(1) t(2)"),
+    Resume(Answer("")),
+    done("a", out=[10, 20], also="a*2 report t(1) t(2)"),
+)
+def a_new_call_does_not_overtake_a_replay_that_waits_its_turn(kit: Kit) -> Flow[Any]:
+    async def a(s: Any, ctx: Context) -> Any:
+        async def first() -> None:
+            await until(lambda: kit.ran["report"])
+            ended.append(await ctx.call(kit.tool("t"), n=1))
+
+        async def second() -> None:
+            await ctx.ask("Go?")
+            ended.append(await ctx.call(kit.tool("t"), n=2))
+
+        async def watched() -> None:
+            await asyncio.wait([task := asyncio.create_task(ctx.call(slow(kit)))], timeout=TIMEOUT)
+            await task
+
+        ended: list[int] = []
+        await asyncio.gather(watched(), first(), second())
+        seen = await ctx.once("order", lambda: ended)
+        await ctx.ask("End?")
+        return {"out": seen}
+
+    return kit.flow("a -> END", a=a)
