@@ -102,7 +102,8 @@ class RemoteDispatcher(ABC):
     async def send(self, job: Json, id: str, path: str) -> Json:
         """What `carry_out` returns elsewhere, once `run.apply` has had the records of that work.
 
-        The run there is a fork of this one, with the job's `journal`.
+        The run there is a fork of this one, with the job's `journal`. If the work was cut short,
+        None has it sent again, with the journal as it then stands.
         """
 
     @abstractmethod
@@ -157,10 +158,11 @@ class RemoteDispatcher(ABC):
                 job = describe()
             except Unstorable:
                 return None
-            job["journal"] = self._journal_under(id)
             if frame.prefix:
                 job["frame"] = await self._sub_frame(frame, flows.index(frame.graph))
-            ending = await self.send(job, id, path)
+            ending = None
+            while ending is None:
+                ending = await self.send(job | {"journal": self._journal_under(id)}, id, path)
         if not ending:
             return None
         self._pace.add(kind, ending["seconds"])

@@ -117,3 +117,20 @@ wide.node(
 wide.edge("plan", "dispatch")
 wide.edge("child", "charge")
 wide.edge("charge", END)
+
+
+async def pay_then_hold(n, state, ctx):
+    paid = await ctx.call(square, folder=state.folder, n=n)
+    mark(state.folder, f"paid-{n}")
+    try:
+        await hold(state.folder, "hold-item")
+    except asyncio.CancelledError:
+        mark(state.folder, f"cancelled-{n}")
+        await hold(state.folder, "hold-item")
+        raise
+    return paid
+
+
+timed = Flow("timed", Job)
+timed.node("each", Map("items", pay_then_hold, into="squares"), timeout=4, retries=20, backoff=0)
+timed.edge("each", END)

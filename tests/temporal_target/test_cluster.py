@@ -64,6 +64,19 @@ async def test_a_killed_worker_and_a_restarted_server_cost_only_work_in_flight(
     assert repeated <= lost | {f"square-{n}" for n in second}
 
 
+async def test_a_worker_that_dies_while_its_items_are_being_cancelled(temporal, tmp_path):
+    (tmp_path / "hold-item").touch()
+    runner = compile_flow(cluster_flows.timed, "temporal", workers="outside")
+    with workers(temporal, f"{FILE}:timed", 1):
+        running = asyncio.create_task(runner.run({"folder": str(tmp_path), "items": [2, 3]}))
+        await until(lambda: {"cancelled-2", "cancelled-3"} <= started(tmp_path).keys())
+    (tmp_path / "hold-item").unlink()
+    with workers(temporal, f"{FILE}:timed", 1):
+        result = await running
+    assert (result.state.squares, len(result.ledger)) == ([4, 9], 2)
+    assert [started(tmp_path)[f"square-{n}"] for n in (2, 3)] == [1, 1]
+
+
 async def test_tasks_items_and_sub_flow_nodes_spread_and_limits_hold(temporal, tmp_path):
     with workers(temporal, f"{FILE}:wide", 2) as processes:
         runner = compile_flow(cluster_flows.wide, "temporal", workers="outside")
