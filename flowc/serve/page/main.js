@@ -13,6 +13,7 @@ const [main, runs, filter, older, connection] = [
   "#connection",
 ].map((selector) => document.querySelector(selector));
 let view = new AbortController();
+let shown = null;
 let limit = PAGE;
 let listings = 0;
 
@@ -34,9 +35,11 @@ async function list() {
 }
 
 function route() {
+  const id = location.hash.slice(1);
+  if (id === shown) return; // "New run" on the first page adds a "#", and must not empty the form
+  shown = id;
   view.abort();
   view = new AbortController();
-  const id = location.hash.slice(1);
   if (id) showTask(main, id, view.signal);
   else showStart(main, view.signal).catch((error) => main.replaceChildren(error.message));
   list();
