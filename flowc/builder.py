@@ -36,10 +36,15 @@ class NodeOptions(TypedDict, total=False):
     label: str | None
 
 
-def _caller() -> Place:
+def _calling_frame() -> Any:
     frame: Any = inspect.currentframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("flowc."):
         frame = frame.f_back
+    return frame
+
+
+def _caller() -> Place:
+    frame = _calling_frame()
     return Place(frame.f_code.co_filename, frame.f_lineno)
 
 
@@ -71,14 +76,29 @@ def _instead_of(name: str, nodes: Collection[str]) -> str:
 class Flow(Generic[S]):
     """A flow under construction. The first node added is where it starts.
 
-    `remember` names the fields that a thread carries from one run to the next.
+    `remember` names the fields that a thread carries from one run to the next. A caller can set
+    only the fields in `inputs`, and engines show only those in `outputs`; by default, all.
+    `deps_type` is the class of `ctx.deps`. `description` tells an agent what the flow is for.
     """
 
-    def __init__(self, name: str, state: type[S], *, remember: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        state: type[S],
+        *,
+        remember: Iterable[str] = (),
+        inputs: Iterable[str] | None = None,
+        outputs: Iterable[str] | None = None,
+        deps_type: type | None = None,
+        description: str = "",
+    ) -> None:
         self.name = name
         self.state = state
         self.remember = _names(remember)
-        self._place = _caller()
+        self.inputs = None if inputs is None else _names(inputs)
+        self.outputs = None if outputs is None else _names(outputs)
+        self.deps_type, self.description = deps_type, description
+        self._place, self._module = _caller(), _calling_frame().f_globals.get("__name__", "")
         self._nodes: list[Node] = []
         self._edges: list[tuple[list[str], list[str], Place]] = []
         self._routes: list[tuple[str, Route]] = []
@@ -153,7 +173,17 @@ class Flow(Generic[S]):
             self._validating = True
             try:
                 problems: list[Problem] = []
-                draft = FlowGraph(self.name, self.state, self._wire(problems), None, self.remember)
+                draft = FlowGraph(
+                    self.name,
+                    self.state,
+                    self._wire(problems),
+                    remember=self.remember,
+                    inputs=self.inputs,
+                    outputs=self.outputs,
+                    deps_type=self.deps_type,
+                    description=self.description,
+                    module=self._module,
+                )
                 self._graph = validated(draft, self._place, problems)
             finally:
                 self._validating = False

@@ -28,14 +28,16 @@ from flowc.hosting.log import RunLog, pack, request_tag, shape_record, unpack
 from flowc.hosting.native import ClientMisled, Inexpressible, NativeClient, Place, Seen
 from flowc.hosting.opening import Begin, Opened, Resume, open_run
 from flowc.hosting.remote import Pace, RemoteDispatcher, carry_out, dump_halt, load_halt
-from flowc.hosting.supersteps import Supersteps
+from flowc.hosting.supersteps import FrameSteps, Supersteps
 from flowc.hosting.wiring import Wiring
-from flowc.ir.graph import END, Action, FlowGraph, Node
+from flowc.ir.graph import END, Action, FlowGraph, Node, Route
 from flowc.ir.shape import differences, shape_of
-from flowc.kernel.frame import all_of
+from flowc.kernel.context import Context
+from flowc.kernel.frame import Frame, all_of
 from flowc.kernel.journal import WAITING
 from flowc.kernel.late_results import LINGER, Ending, LateResults
-from flowc.kernel.outcome import HALTS, Halt
+from flowc.kernel.observers import Proceed
+from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.position import ready_among
 from flowc.kernel.progress import Progress, Scopes
 from flowc.kernel.records import Record
@@ -43,6 +45,8 @@ from flowc.kernel.refit import changed_flow
 from flowc.kernel.result import FlowResult
 from flowc.kernel.run import Run
 from flowc.kernel.session import DEFAULT_MAX_STEPS, Options
+from flowc.observing.observer import Observer
+from flowc.observing.tracing import trace
 from flowc.parsing import parse_json
 from flowc.requests import Answer, Paused, Reply, Request, as_json_reply, reply_from_dict
 from flowc.runners.base import Replies, Runner, RunnerOptions
@@ -51,7 +55,7 @@ from flowc.state.json_data import JsonData, as_json_data, read_number
 from flowc.state.schema import Values
 from flowc.state.sealing import Sealer, holds_secret, is_sealed
 from flowc.state.secrets import MASK, Secrets
-from flowc.state.shown import shown_state
+from flowc.state.shown import shown_output, shown_state
 from flowc.state.state import apply_delta
 from flowc.stores import StoreLocation, open_store
 from flowc.stores.base import UNFINISHED, RunInfo, Store
@@ -60,6 +64,7 @@ from flowc.tools.executor import Executor
 from flowc.tools.functions import arity, as_async
 from flowc.tools.ledger import Ledger, LedgerEntry
 from flowc.tools.loop import KeptLoop
+from flowc.tools.site import ToolCall
 from flowc.tools.tool import Tool
 
 __all__ = [
@@ -77,6 +82,7 @@ __all__ = [
     "Call",
     "ClientMisled",
     "Codec",
+    "Context",
     "Deployment",
     "Ending",
     "EngineDatabase",
@@ -88,6 +94,8 @@ __all__ = [
     "FlowResult",
     "FlowcError",
     "ForkAware",
+    "Frame",
+    "FrameSteps",
     "Halt",
     "Inexpressible",
     "InputError",
@@ -104,12 +112,15 @@ __all__ = [
     "MissingKey",
     "NativeClient",
     "Node",
+    "Observer",
     "Opened",
     "Options",
+    "Outcome",
     "Pace",
     "Paused",
     "Place",
     "Probe",
+    "Proceed",
     "Progress",
     "Record",
     "RemoteDispatcher",
@@ -118,6 +129,7 @@ __all__ = [
     "Request",
     "Resume",
     "ResumeError",
+    "Route",
     "Run",
     "RunInfo",
     "RunLog",
@@ -135,6 +147,7 @@ __all__ = [
     "Supersteps",
     "ThreadBusy",
     "Tool",
+    "ToolCall",
     "Unstorable",
     "UsageError",
     "Values",
@@ -167,7 +180,9 @@ __all__ = [
     "request_tag",
     "shape_of",
     "shape_record",
+    "shown_output",
     "shown_state",
     "thaw",
+    "trace",
     "unpack",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +12,7 @@ from pathlib import PurePosixPath
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Unpack
 
-from flowc.codegen.definition import Definition, import_lines
+from flowc.codegen.definition import SOURCE, Arguments, Definition, FlowText, call
 from flowc.codegen.layout import Expression, quoted
 from flowc.errors import MissingExtra, UsageError, did_you_mean
 from flowc.ir.graph import FlowGraph
@@ -21,11 +22,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LOCAL",
+    "Arguments",
+    "Definition",
     "Expression",
+    "FlowText",
     "Project",
     "Requirements",
     "Source",
     "Target",
+    "call",
     "find_target",
     "quoted",
     "target_names",
@@ -49,12 +54,17 @@ class Source:
     #: Whether the references are to a bundle's copies of the user's files.
     bundled: bool = False
 
-    def render(self, package: str, template: str, **values: Any) -> str:
-        """A jinja2 template from the package's `templates` folder.
+    def render(
+        self, package: str, template: str, definition: Definition | None = None, **values: Any
+    ) -> str:
+        """A jinja2 template of Python code, from the package's `templates` folder.
 
         Besides `values` it has `graph`, `reference`, `define` (the source of a function that
         returns the graph), `wiring` (of the line after it that sets `WIRING`, which needs the name
         `load_wiring`), `flowc_imports(*more_names)` and the filter `quoted`.
+
+        A target that writes the flow out itself gives its own `definition`. In place of `define`
+        it uses `loading`: the statement that loads the flow, and imports what the code names.
         """
         from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -66,17 +76,42 @@ class Source:
             keep_trailing_newline=True,
         )
         environment.filters["quoted"] = quoted
-        names = self.definition.flowc_names
+        imports = (definition or self.definition).imports
         named = [Expression(f"{name}={quoted(text)}") for name, text in self.wiring.items()]
         wiring = Expression("WIRING = load_wiring(", [Expression("__file__"), *named], ")")
-        return environment.get_template(template).render(
-            graph=self.graph,
-            reference=self.reference,
-            define=self.definition.function(self.reference, self.root, self.bundled),
-            wiring=wiring.text(0),
-            flowc_imports=lambda *more: "\n".join(import_lines("flowc", {*names, *more})),
-            **values,
-        )
+
+        def text(used: Collection[str]) -> str:
+            return environment.get_template(template).render(
+                graph=self.graph,
+                reference=self.reference,
+                define="" if definition else self._define(used),
+                loading=self._loading(imports.user_lines(used, 4), SOURCE in used, 0),
+                wiring=wiring.text(0),
+                flowc_imports=lambda *more: "\n".join(imports.flowc_lines(used, *more)),
+                **values,
+            )
+
+        draft = ast.parse(text({SOURCE, *imports.modules}))
+        names = (node for node in ast.walk(draft) if isinstance(node, ast.Name))
+        return text({name.id for name in names if isinstance(name.ctx, ast.Load)})
+
+    def _loading(self, imports: Sequence[str], uses_source: bool, indent: int) -> str:
+        given = {"root": self.root and quoted(self.root), "bundled": self.bundled and "True"}
+        given["shape"] = quoted(self.definition.fingerprint)
+        parts = ["__file__", quoted(self.reference), *(f"{k}={v}" for k, v in given.items() if v)]
+        opening = Expression("with load_source(", [*map(Expression, parts)], ")")
+        lines = opening.lines(indent, f" as {SOURCE}:" if uses_source else ":")
+        return "\n".join([*lines, *(imports or [" " * indent + "    pass"])])
+
+    def _define(self, used: Collection[str]) -> str:
+        definition = self.definition
+        *children, flow = definition.flows
+        blocks = [self._loading(definition.imports.user_lines(used, 8), SOURCE in used, 4)]
+        for child in children:
+            body = definition.constructor(child).prefixed("return ").statement(8)
+            blocks.append(f"    def {child.function}() -> FlowGraph:\n{body}")
+        blocks.append(definition.constructor(flow).prefixed("return ").statement(4))
+        return "def define() -> FlowGraph:\n" + ("\n\n" if children else "\n").join(blocks)
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,10 @@ class SubFlow(Action):
     arguments by name) and returns the child's input. `output` gets the child's final state and
     returns the node's writes (or else the item's or the call's result).
 
-    Without `input`, a node passes the fields that both states have, and an item or the arguments
-    are the input. Without `output`, a node writes what the child changed in the fields passed that
-    way, and an item's or a call's result is the child's state.
+    Without `input`, a node passes the child's inputs that both states have, and an item or the
+    arguments are the input. Without `output`, a node writes what the child changed of its outputs
+    that both have, and an item's result is the child's state. So is a call's, unless the child
+    declares `outputs`: then it is a dict of those.
     """
 
     flow: FlowLike
@@ -52,14 +53,20 @@ class SubFlow(Action):
             writes = await self._result(ctx, partial(self.input, state))
             return writes if self.output else None
         parent, child = ctx.frame.state.schema.fields, self.graph.schema.fields
-        shared = {name: getattr(state, name) for name in child if name in parent}
-        valid = {k: value for k, value in shared.items() if child[k].takes_as_valid(parent[k])}
-        given = {k: value for k, value in shared.items() if k not in valid}
-        result: Any = await self._result(ctx, lambda: given, valid)
+        passed = {name: getattr(state, name) for name in self.graph.schema.inputs if name in parent}
+        valid = {k: value for k, value in passed.items() if child[k].takes_as_valid(parent[k])}
+        given = {k: value for k, value in passed.items() if k not in valid}
+        first, final = await self._driven(ctx, lambda: given, valid)
         if self.output:
-            return result  # type: ignore[no-any-return]
-        changed = {k: getattr(result, k) for k in shared if getattr(result, k) != shared[k]}
-        writes = {k: parent[k].rule.write_for(shared[k], value) for k, value in changed.items()}
+            return await resolved(self.output(final))  # type: ignore[no-any-return]
+        before = {k: passed.get(k, first[k]) for k in self.graph.schema.outputs if k in parent}
+        writes = {
+            name: parent[name].rule.write_for(value, getattr(final, name))
+            for name, value in before.items()
+            # The parent's own value of a field that it has not passed may be any.
+            if getattr(final, name) != value
+            or (name not in passed and parent[name].kind in ("replace", "last"))
+        }
         # Validators that change a value, as by escaping it, must not get it a second time.
         return {k: Valid(w) if parent[k].takes_as_valid(child[k]) else w for k, w in writes.items()}
 
@@ -68,7 +75,7 @@ class SubFlow(Action):
         return await self._result(ctx, lambda: self.input(*given) if self.input else item)
 
     def as_tool(self, **options: Unpack[ToolOptions]) -> Tool[..., Any]:
-        """A tool whose arguments are those of `input`, or else the fields of the child's state."""
+        """A tool whose arguments are those of `input`, or else the child's inputs."""
         return self._make_tool(options) if options else self._default_tool
 
     def mistakes(self, schema: Schema) -> Iterator[Mistake]:
@@ -96,9 +103,20 @@ class SubFlow(Action):
     def children(self) -> Sequence[FlowGraph]:
         return [self.graph]
 
-    async def _result(
+    def histories(self) -> Sequence[str]:
+        """Those that pass through it, both ways."""
+        schema, is_plain = self.graph.schema, self.input is None and self.output is None
+        passing = schema.inputs.keys() & schema.outputs.keys() if is_plain else set()
+        return sorted(self.graph.histories & passing)
+
+    async def _result(self, ctx: Context, make_input: Callable[[], Any]) -> Any:
+        _, final = await self._driven(ctx, make_input)
+        return await resolved(self.output(final)) if self.output else final
+
+    async def _driven(
         self, ctx: Context, make_input: Callable[[], Any], valid: Values | None = None
-    ) -> Any:
+    ) -> tuple[Values, Any]:
+        """The child's first values and its final state. Only a node passes `valid` ones."""
         session, schema = ctx.frame.session, self.graph.schema
         session.codec.classes.learn(schema.model)
         # The first state is journaled, as `input` and the model's defaults may vary.
@@ -121,10 +139,18 @@ class SubFlow(Action):
                 id, {"value": session.codec.encode(state.values), "shape": self._shape}
             )
         frame = Frame(session, self.graph, state, None, f"{ctx.id}/", f"{ctx.path}/", ctx.retrying)
+        first: Values = {}
+        if valid is not None:
+            first, outer = dict(state.values), ctx.frame
+            frame.order = outer.order_of(ctx.node)
+            frame.root_fields = {*filter(outer.root_field, self._histories)} & outer.graph.histories
         async with ctx.slot.lent() if ctx.slot else nullcontext():
             await frame.drive()
-        final = schema.instance(thaw(state.values), frozen=False)
-        return await resolved(self.output(final)) if self.output else final
+        return first, schema.instance(thaw(state.values), frozen=False)
+
+    @cached_property
+    def _histories(self) -> Sequence[str]:
+        return self.histories()
 
     @cached_property
     def _shape(self) -> str:
@@ -145,7 +171,10 @@ class SubFlow(Action):
                     f"Sub-flow {self.graph.name!r} is a tool only inside a run. Use a runner."
                 )
             given = {name: value for name, value in args.items() if value is not _DEFAULT}
-            return await self._result(ctx, lambda: self.input(**given) if self.input else given)
+            result = await self._result(ctx, lambda: self.input(**given) if self.input else given)
+            if self.output or self.graph.outputs is None:
+                return result
+            return {name: getattr(result, name) for name in self.graph.schema.outputs}
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         if self.input:
@@ -158,14 +187,14 @@ class SubFlow(Action):
                     annotation=Annotated[info.annotation, Field(description=info.description)],
                     default=inspect.Parameter.empty if info.is_required() else _DEFAULT,
                 )
-                for name, info in self.graph.state.model_fields.items()
+                for name, info in self.graph.schema.input_model.model_fields.items()
             ]
         parameters = sorted([*parameters, inspect.Parameter("ctx", keyword)], key=lambda p: p.kind)
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         description = inspect.getdoc(self.input) if self.input else self.graph.state.__doc__
         described: ToolOptions = {
             "name": self.graph.name,
-            "description": description or "",
+            "description": self.graph.description or description or "",
             **options,
         }
         return Tool(call, kind="flow", **described)

@@ -15,10 +15,9 @@ def prunable(newest_first: Sequence[RunInfo]) -> Iterator[RunInfo]:
     """The runs that have ended, but for those that a thread's next run would start from."""
     remembered: dict[tuple[str, str], RunInfo] = {}
     for run in newest_first:
-        if run.status == "done" and run.thread is not None:
-            if remembered.setdefault((run.flow, run.thread), run) is not run:
-                yield run
-        elif run.status not in UNFINISHED:
+        if run.status not in UNFINISHED and (
+            run.thread is None or remembered.setdefault((run.flow, run.thread), run) is not run
+        ):
             yield run
 
 

@@ -1,25 +1,23 @@
-"""Writes a flow out as the `FlowGraph(...)` call that generated code runs from.
+"""Writes a flow out as the expressions that generated code makes it from.
 
-What can be imported by name is. Lambdas, closures and other objects are reached through the flow.
+What has a name is imported, and lambdas are copied. Only closures and objects without a name are
+reached through the user's own flow.
 """
 
 from __future__ import annotations
 
-import ast
 import dataclasses
-import inspect
-import keyword
-import linecache
 import math
-import re
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum
-from functools import lru_cache
-from typing import Any
+from functools import cached_property
+from types import FunctionType
+from typing import Any, NamedTuple
 
-import flowc
-from flowc.codegen.layout import WIDTH, Expression, quoted
+from flowc.actions.subflow import SubFlow
+from flowc.codegen.imports import Imports
+from flowc.codegen.lambdas import find_lambda
+from flowc.codegen.layout import Expression, quoted
 from flowc.ir.graph import END, UNBOUNDED, Action, FlowGraph, Node, Route
 from flowc.ir.shape import shape_of
 from flowc.state.codec import digest
@@ -29,51 +27,102 @@ from flowc.tools.tool import Tool
 
 #: The name that generated code gives the user's own flow.
 SOURCE = "source"
+#: Longer text, such as a prompt, goes by its name if it has one.
+_LONGEST_COPIED = 60
+#: By their names, the arguments of a constructor that differ from its defaults.
+Arguments = Mapping[str, Expression]
+
+
+class FlowText(NamedTuple):
+    """One flow, as the arguments of `FlowGraph` (but for `nodes`), of `Node` and of `Route`."""
+
+    graph: FlowGraph
+    #: The name of the function that makes it.
+    function: str
+    arguments: Arguments
+    #: By each node's name. A node's own arguments leave out `route`.
+    nodes: Mapping[str, Arguments]
+    routes: Mapping[str, Arguments]
+
+
+def called(function: str) -> Expression:
+    return Expression(f"{function}()")
 
 
 class Definition:
-    def __init__(self, graph: FlowGraph) -> None:
-        #: What the expression needs from `flowc`, and from each of the user's modules.
-        self.flowc_names = {"FlowGraph", "load_source"}
-        self.imports: dict[str, set[str]] = {}
-        self.uses_source = False
-        self._imported: dict[str, str] = {}
-        self.expression = self._graph(graph)
-        #: Changes with the flow's shape, and with anything that the expression spells out.
-        self.fingerprint = digest([shape_of(graph), self.expression.flat(), self._imported], 8)
+    """Imports avoid the `reserved` names. The flow's own function is called `function`, and each
+    sub-flow's has that before its name. `subflow(its function)` gives `SubFlow`'s first argument.
+    """
 
-    def function(self, reference: str, root: str | None, bundled: bool = False) -> str:
-        """The source of `define()`, which returns the graph."""
-        arguments = ["__file__", quoted(reference), *([f"root={quoted(root)}"] if root else [])]
-        arguments += ["bundled=True"] if bundled else []
-        arguments.append(f"shape={quoted(self.fingerprint)}")
-        call = Expression("with load_source(", [Expression(a) for a in arguments], ")")
-        lines = [
-            "def define() -> FlowGraph:",
-            *call.lines(4, f" as {SOURCE}:" if self.uses_source else ":"),
-        ]
-        for index, module in enumerate(sorted(self.imports)):
-            lines += ["", "        # isort: split"] if index else []
-            lines += import_lines(module, self.imports[module], 8)
-        lines += [] if self.imports else ["        pass"]
-        graph = self.expression.prefixed("return ").lines(4)
-        if any(len(line.encode()) > WIDTH for line in graph):  # a formatter would split it its way
-            graph[-1] += "  # fmt: skip"
-        return "\n".join([*lines, *graph])
+    def __init__(
+        self,
+        graph: FlowGraph,
+        *,
+        function: str = "define",
+        reserved: Collection[str] = (),
+        subflow: Callable[[str], Expression] = called,
+    ) -> None:
+        self._graph, self._subflow = graph, subflow
+        self._functions = {graph: function}
+        for child in graph.family[1:]:
+            name = f"{function}_{child.name}"
+            while name in self._functions.values():
+                name += "_"
+            self._functions[child] = name
+        self.imports = Imports({SOURCE, *reserved, *self._functions.values()})
+        for name in ("FlowGraph", "Node", "Route", "END", "load_source"):
+            self.imports.of_flowc(name)
+        self._written: dict[FlowGraph, FlowText] = {}
+        self._home = graph.module
+        self._write(graph, SOURCE)
+        #: Each sub-flow comes before the flows that run it, and so the flow itself is the last.
+        self.flows = list(self._written.values())
 
-    def _graph(self, graph: FlowGraph) -> Expression:
-        parts = [Expression(quoted(graph.name)), self._value(graph.state, f"{SOURCE}.state")]
-        merges = self._value(dict(graph.merges), f"{SOURCE}.merges")
-        parts.append(merges.prefixed("merges="))
-        if graph.remember:
-            parts.append(self._value(list(graph.remember), "").prefixed("remember="))
-        nodes = [
-            self._value(node, f"{SOURCE}.nodes[{quoted(name)}]")
-            for name, node in graph.nodes.items()
-        ]
-        return Expression("FlowGraph(", [*parts, Expression("nodes=[", nodes, "]")], ")")
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the flow's shape, and with anything that the expressions spell out."""
+        texts = [self.constructor(flow).flat() for flow in self.flows]
+        return digest([shape_of(self._graph), texts, self.imports.modules], 8)
+
+    def constructor(self, flow: FlowText) -> Expression:
+        """The whole flow as one `FlowGraph(...)`."""
+        nodes = []
+        for name, arguments in flow.nodes.items():
+            if name in flow.routes:
+                arguments = {
+                    **arguments,
+                    "route": call("Route", flow.routes[name], "fn", "targets"),
+                }
+            nodes.append(call("Node", arguments, "name", "action"))
+        arguments = {**flow.arguments, "nodes": Expression("[", nodes, "]")}
+        return call("FlowGraph", arguments, "name", "state")
+
+    def _write(self, graph: FlowGraph, path: str) -> None:
+        outer, self._home = self._home, graph.module
+        given = {"name": graph.name, "state": graph.state, "merges": graph.merges}
+        given |= {"remember": list(graph.remember)} if graph.remember else {}
+        for name, default in (
+            ("inputs", None),
+            ("outputs", None),
+            ("deps_type", None),
+            ("description", ""),
+        ):
+            if (value := getattr(graph, name)) != default:
+                given[name] = list(value) if type(value) is tuple else value
+        arguments = {name: self._value(value, f"{path}.{name}") for name, value in given.items()}
+        nodes, routes = {}, {}
+        for name, node in graph.nodes.items():
+            here = f"{path}.nodes[{quoted(name)}]"
+            nodes[name] = self._arguments(dataclasses.replace(node, route=None), here)
+            if node.route:
+                routes[name] = self._arguments(node.route, f"{here}.route")
+        self._written[graph] = FlowText(graph, self._functions[graph], arguments, nodes, routes)
+        self._home = outer
 
     def _value(self, value: Any, path: str) -> Expression:
+        is_long = type(value) is str and len(value) > _LONGEST_COPIED
+        if is_long and (name := self.imports.name_of(value, self._home)):
+            return Expression(name)
         if literal := self._literal(value):
             return Expression(literal)
         if type(value) in (list, tuple):
@@ -89,52 +138,50 @@ class Definition:
                 "{", [self._value(v, f"{path}[{k}]").prefixed(f"{k}: ") for k, v in entries], "}"
             )
         if isinstance(value, Merge):
-            self.flowc_names.add("Merge")
+            self.imports.of_flowc("Merge")
             if value.argument is None:
                 return Expression(repr(value))
             return Expression(
                 f"Merge.{value.kind}(", [self._value(value.argument, f"{path}.argument")], ")"
             )
-        is_part = isinstance(value, Node | Route | Action) and dataclasses.is_dataclass(value)
-        if is_part and (cls := self._import(type(value))):
-            return Expression(f"{cls}(", self._arguments(value, path), ")")
-        if name := self._import(value):
+        is_action = isinstance(value, Action) and dataclasses.is_dataclass(value)
+        if is_action and (cls := self.imports.name_of(type(value), self._home)):
+            by_position = [each.name for each in dataclasses.fields(value) if not each.kw_only]
+            return call(cls, self._arguments(value, path), *by_position)
+        if name := self.imports.name_of(value, self._home):
             return Expression(name)
-        return self._through_source(path, _describe(value))
+        if isinstance(value, FunctionType) and value.__code__.co_name == "<lambda>":
+            return self._lambda(value, path)
+        return Expression(path, comment=_describe(value))
 
-    def _arguments(self, value: Any, path: str) -> list[Expression]:
-        parts, by_position = [], True
+    def _lambda(self, fn: FunctionType, path: str) -> Expression:
+        if (found := find_lambda(fn)) is None:
+            return Expression(path, comment="lambda")
+        if found.names is not None and self.imports.take_globals(fn, found.names):
+            return found.text
+        return Expression(path, comment=" ".join(found.text.head.split()))
+
+    def _arguments(self, value: Any, path: str) -> dict[str, Expression]:
+        arguments = {}
         for field in dataclasses.fields(value):
-            held = getattr(value, field.name)
-            if not (field.init and field.compare):
-                continue
-            if held is field.default or (
-                type(held) is type(field.default)
-                and self._literal(held, True)
-                and held == field.default
-            ):
-                by_position = False
+            held, inner = getattr(value, field.name), f"{path}.{field.name}"
+            if not (field.init and field.compare) or _is_default(held, field.default):
                 continue
             if isinstance(value, Node | Route) and type(held) is tuple:
-                if not held:
-                    continue
                 held = list(held)
-            inner = f"{path}.{field.name}"
-            # A field that is kept out of repr may be secret, so it is kept out of the source too.
-            part = self._value(held, inner) if field.repr else self._through_source(inner, "")
-            by_position = by_position and not field.kw_only
-            parts.append(part if by_position else part.prefixed(f"{field.name}="))
-        return parts
+            if isinstance(value, SubFlow) and held is value.flow and value.graph in self._functions:
+                if value.graph not in self._written:
+                    self._write(value.graph, f"{path}.graph")
+                arguments[field.name] = self._subflow(self._functions[value.graph])
+            else:  # a field that is kept out of repr may be secret, so it stays out of the source
+                arguments[field.name] = (
+                    self._value(held, inner) if field.repr else Expression(inner)
+                )
+        return arguments
 
-    def _through_source(self, path: str, comment: str) -> Expression:
-        self.uses_source = True
-        return Expression(path, comment=comment)
-
-    def _literal(self, value: Any, look_only: bool = False) -> str | None:
+    def _literal(self, value: Any) -> str | None:
         if type(value) in (str, float) and value in (END, UNBOUNDED):
-            name = "END" if value == END else "UNBOUNDED"
-            self.flowc_names.update(() if look_only else [name])
-            return name
+            return self.imports.of_flowc("END" if value == END else "UNBOUNDED")
         if type(value) is str:
             return quoted(value)
         if (
@@ -143,55 +190,23 @@ class Definition:
             or (type(value) is float and math.isfinite(value))
         ):
             return repr(value).replace("e+", "e")
-        if isinstance(value, Enum) and not look_only and str(value.name).isidentifier():
-            return (cls := self._import(type(value))) and f"{cls}.{value.name}"
+        if isinstance(value, Enum) and str(value.name).isidentifier():
+            return (cls := self.imports.name_of(type(value), self._home)) and f"{cls}.{value.name}"
         return None
 
-    def _import(self, value: Any) -> str | None:
-        """The name under which the value is imported, if it can be."""
-        named = value.fn if isinstance(value, Tool) else value
-        if not (inspect.isfunction(named) or isinstance(named, type)):
-            return None
-        module, name = named.__module__ or "", named.__name__
-        if name in vars(flowc)["__all__"]:
-            if getattr(flowc, name) is not value:
-                return None
-            self.flowc_names.add(name)
-            return name
-        reachable = all(
-            part.isidentifier() and not keyword.iskeyword(part) for part in module.split(".")
-        )
-        if (
-            not reachable
-            or name == SOURCE
-            or not name.isidentifier()
-            or getattr(sys.modules.get(module), name, None) is not value
-        ):
-            return None
-        if self._imported.setdefault(name, module) != module:
-            return None
-        self.imports.setdefault(module, set()).add(name)
-        return name
+
+def call(function: str, arguments: Arguments, *by_position: str) -> Expression:
+    """The leading arguments go by position, for as long as they are those of `by_position`."""
+    parts, positions = [], list(by_position)
+    for name, argument in arguments.items():
+        positions = positions[1:] if (is_next := positions[:1] == [name]) else []
+        parts.append(argument if is_next else argument.prefixed(f"{name}="))
+    return Expression(f"{function}(", parts, ")") if parts else called(function)
 
 
-def import_lines(module: str, names: set[str], indent: int = 0) -> list[str]:
-    """`from module import names`, in isort's order: constants, classes, then the rest."""
-
-    def order(name: str) -> tuple[int, list[Any]]:
-        kind = 0 if name.isupper() and len(name) > 1 else 1 if name[0].isupper() else 2
-        return kind, [
-            int(part) if index % 2 else part
-            for index, part in enumerate(re.split(r"(\d+)", name.lower()))
-        ]
-
-    parts = [Expression(name) for name in sorted(sorted(names), key=order)]
-    line = " " * indent + Expression(f"from {module} import ", parts).flat()
-    if len(line) <= WIDTH:
-        return [line]
-    return [
-        " " * indent + text
-        for text in (f"from {module} import (", *(f"    {part.head}," for part in parts), ")")
-    ]
+def _is_default(held: Any, default: Any) -> bool:
+    is_simple = type(held) is type(default) and type(held) in (str, bool, int, float, tuple)
+    return held is default or (is_simple and held == default)
 
 
 def _describe(value: Any) -> str:
@@ -201,32 +216,4 @@ def _describe(value: Any) -> str:
         return f"tool {value.name}"
     if isinstance(value, Mapping):
         return ", ".join(f"{key}: {item}" for key, item in value.items() if isinstance(key, Enum))
-    if name_of(value) == "<lambda>" and hasattr(value, "__code__"):
-        return _lambda_text(value.__code__)
     return str(getattr(value, "__qualname__", name_of(value))).replace(".<locals>", "()")
-
-
-def _lambda_text(code: Any) -> str:
-    spots = [(line, column) for line, _, column, end in code.co_positions() if end]
-    source = "".join(linecache.getlines(code.co_filename))
-    for node in _lambdas(source).get(code.co_firstlineno, ()):
-        start, end = (
-            (node.body.lineno, node.body.col_offset),
-            (node.body.end_lineno, node.body.end_col_offset),
-        )
-        if spots and all(start <= spot <= end for spot in spots):
-            return ast.unparse(node)
-    return "lambda"
-
-
-@lru_cache(maxsize=8)
-def _lambdas(source: str) -> dict[int, list[ast.Lambda]]:
-    found: dict[int, list[ast.Lambda]] = {}
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:  # a notebook's cell
-        return found
-    for node in reversed(list(ast.walk(tree))):  # innermost first
-        if isinstance(node, ast.Lambda):
-            found.setdefault(node.lineno, []).append(node)
-    return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 WIDTH = 88
 
@@ -18,9 +18,11 @@ class Expression:
     parts: Sequence[Expression] = ()
     tail: str = ""
     comment: str = ""
+    #: Whether the later lines of `head` must keep their indentation, as those of a string do.
+    is_verbatim: bool = False
 
     def prefixed(self, prefix: str) -> Expression:
-        return Expression(prefix + self.head, self.parts, self.tail, self.comment)
+        return replace(self, head=prefix + self.head)
 
     def flat(self) -> str:
         """On one line, without comments."""
@@ -36,13 +38,19 @@ class Expression:
     def lines(self, indent: int = 0, suffix: str = "") -> list[str]:
         pad = " " * indent
         line = pad + self.flat() + suffix
-        if self.parts and (len(line) > WIDTH or self._inner_comments()):
+        if self.parts and (len(line) > WIDTH or "\n" in line or self._inner_comments()):
             inner = [line for part in self.parts for line in part.lines(indent + 4, ",")]
             return [pad + self.head, *inner, pad + self.tail + suffix]
         if not self.comment:
-            return [line]
+            return [line if self.is_verbatim else line.replace("\n", f"\n{pad}")]
         note = f"# {comment(self.comment, WIDTH - indent - 2)}".rstrip()
         return [f"{line}  {note}"] if len(line + note) + 2 <= WIDTH else [pad + note, line]
+
+    def statement(self, indent: int = 0) -> str:
+        """`text`, with a note to formatters if they would lay the user's code out another way."""
+        lines = self.lines(indent)
+        is_irregular = any(len(line.encode()) > WIDTH or "\n" in line for line in lines)
+        return "\n".join(lines) + ("  # fmt: skip" if is_irregular else "")
 
     def text(self, indent: int = 0) -> str:
         return "\n".join(self.lines(indent))

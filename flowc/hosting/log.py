@@ -10,6 +10,7 @@ from typing import Any
 from flowc.errors import LogGap
 from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import shape_of
+from flowc.kernel.drafts import drafts_in
 from flowc.kernel.progress import Progress
 from flowc.kernel.records import Record, ShapeRecord, SnapshotRecord
 from flowc.state.codec import Json, digest, dumps
@@ -44,7 +45,7 @@ class RunLog:
 
     progress: Progress = field(default_factory=Progress)
     shape: Mapping[str, str] = field(default_factory=dict)
-    #: The remembered `values` of the thread's last finished run before it, and that run's `shape`.
+    #: The remembered `values` of the thread's run before it, that run's `shape`, and its `drafts`.
     earlier: Json = None
     #: The run's `request_tag`, if it has one.
     tag: str = ""
@@ -97,8 +98,13 @@ class RunLog:
 
     def carried_over(self, graph: FlowGraph) -> RunLog:
         """The log that the thread's next run starts from, which needs no earlier piece."""
-        earlier, values = self.earlier, self.progress.values
-        if self.progress.status == "done":
-            kept = {name: values[name] for name in graph.remember if name in values}
-            earlier = {"values": kept, "shape": dict(self.shape)} if graph.remember else None
+        earlier, past, codec = self.earlier, self.progress, graph.schema.codec
+        if past.run_id and not graph.remember:
+            earlier = None
+        elif past.run_id:
+            kept = {name: past.values[name] for name in graph.remember if name in past.values}
+            earlier = {"values": kept, "shape": dict(self.shape)}
+            drafts = drafts_in(past.journal, codec, closed=True)
+            if drafts := {name: drafts[name] for name in kept if name in drafts}:
+                earlier["drafts"] = codec.encode(drafts)
         return RunLog(earlier=earlier, size=self.size)

@@ -205,8 +205,7 @@ class NativeClient(ABC, Generic[S]):
         }
         if result.status == "done":
             encode = self.graph.schema.codec.encode
-            values = {name: getattr(result.state, name) for name in self.graph.schema.fields}
-            stored["output"] = encode(values) if seen.is_typed else result.to_dict()["state"]
+            stored["output"] = encode(result.output) if seen.is_typed else result.shown_output()
             shown["output"] = encode(seen.output) if seen.is_typed else seen.output
         for part in stored:
             if _loosely(stored[part]) != _loosely(shown[part]):

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from flowc.hosting.log import RunLog
 from flowc.ir.graph import FlowGraph
 from flowc.ir.shape import shape_of
+from flowc.kernel.drafts import with_drafts
 from flowc.kernel.progress import Progress
 from flowc.kernel.records import Record
 from flowc.kernel.refit import changed_flow, refit, remembered_values
 from flowc.kernel.rerun import rerun_records
 from flowc.kernel.run import Run
 from flowc.kernel.session import Options
+from flowc.observing.tracing import trace
 from flowc.state.schema import Values
 
 
@@ -51,7 +53,8 @@ def open_run(
     if isinstance(order, Begin):
         force = None if order.force else how_to_force
         remembered = None if log is None else _remembered(graph, log, force)
-        return Opened(Run.begin(graph, options, order.input, order.run_id, remembered), [])
+        trace(run := Run.begin(graph, options, order.input, order.run_id, remembered))
+        return Opened(run, [])
     assert log is not None
     past, shape = log.progress, shape_of(graph)
     is_reshaped = log.shape != shape
@@ -62,6 +65,7 @@ def open_run(
     log.follow(refitting)
     run = Run.restore(graph, options, past)
     run.is_forced = order.force
+    trace(run)
     return Opened(run, refitting)
 
 
@@ -69,4 +73,5 @@ def _remembered(graph: FlowGraph, log: RunLog, how_to_force: str | None) -> Valu
     if (earlier := log.carried_over(graph).earlier) is None:
         return {}
     past = Progress(values=earlier["values"])
-    return remembered_values(graph, past, earlier["shape"], how_to_force)
+    values = remembered_values(graph, past, earlier["shape"], how_to_force)
+    return with_drafts(graph.schema, values, graph.schema.codec.decode(earlier.get("drafts", {})))

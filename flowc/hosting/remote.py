@@ -32,6 +32,7 @@ from flowc.kernel.records import Record
 from flowc.kernel.run import Run
 from flowc.kernel.session import Slot
 from flowc.kernel.tasks import TaskWatch, is_cancellation
+from flowc.observing.propagation import current_span, within_span
 from flowc.requests import Paused
 from flowc.state.codec import Json, digest
 from flowc.state.state import State
@@ -158,6 +159,7 @@ class RemoteDispatcher(ABC):
                 job = describe()
             except Unstorable:
                 return None
+            job["span"] = current_span()
             if frame.prefix:
                 job["frame"] = await self._sub_frame(frame, flows.index(frame.graph))
             ending = None
@@ -178,6 +180,7 @@ class RemoteDispatcher(ABC):
             "state": await asyncio.shield(self._shared_states[key]),
             "position": [position.visits, position.loops, position.steps],
             "place": [frame.prefix, frame.path, frame.retrying],
+            "drafting": [sorted(frame.root_fields), list(frame.order)],
         }
 
     def _journal_under(self, id: str) -> Scopes:
@@ -215,7 +218,8 @@ async def carry_out(job: Json, run: Run, fetch: Callable[[Json], Awaitable[Json]
     started, watch = time.perf_counter(), TaskWatch.start()
     outside = in_node.set(True)
     try:
-        ending = await _work(job, run, frame, args)
+        with within_span(job.get("span", "")):
+            ending = await _work(job, run, frame, args)
     finally:
         in_node.reset(outside)
         watch.stop()
@@ -247,6 +251,7 @@ async def _frame_of(sent: Json, run: Run, fetch: Callable[[Json], Awaitable[Json
     if (state := _states.get(key := (graph, digest(sent["state"], 16)))) is None:
         values = run.session.codec.decode((await fetch(sent["state"]))["values"])
         state = _states[key] = State(graph.schema, dict(graph.schema.codec.freeze(values)))
-    return Frame(
-        run.session, graph, state.fork(), Position(set(), *sent["position"]), *sent["place"]
-    )
+    position = Position(set(), *sent["position"])
+    frame = Frame(run.session, graph, state.fork(), position, *sent["place"])
+    frame.root_fields, frame.order = sent.get("drafting", ((), ()))
+    return frame

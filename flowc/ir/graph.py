@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Final, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Final, NamedTuple, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -48,6 +48,9 @@ class Action(ABC):
     code shows it by them.
     """
 
+    #: Whether traces show its node as an agent.
+    is_agent: ClassVar[bool] = False
+
     @abstractmethod
     async def run(self, state: Any, ctx: Any) -> Mapping[str, Any] | Several | None: ...
 
@@ -64,6 +67,10 @@ class Action(ABC):
 
     def children(self) -> Sequence[FlowGraph]:
         """The flows that this action runs. A change in their shape is a change in the parent's."""
+        return ()
+
+    def histories(self) -> Sequence[str]:
+        """The fields of its node's state in which it keeps a conversation's messages."""
         return ()
 
 
@@ -164,6 +171,13 @@ class FlowGraph:
     nodes: Mapping[str, Node]
     merges: Mapping[str, Merge]
     remember: tuple[str, ...]
+    #: None stands for all fields. `schema.inputs` and `schema.outputs` have them either way.
+    inputs: tuple[str, ...] | None
+    outputs: tuple[str, ...] | None
+    deps_type: type | None
+    description: str
+    #: The name of the module that made it, where generated code looks for names of its parts.
+    module: str
 
     def __init__(
         self,
@@ -172,6 +186,11 @@ class FlowGraph:
         nodes: Iterable[Node],
         merges: Mapping[str, Merge] | None = None,
         remember: Iterable[str] = (),
+        inputs: Iterable[str] | None = None,
+        outputs: Iterable[str] | None = None,
+        deps_type: type | None = None,
+        description: str = "",
+        module: str = "",
     ) -> None:
         vars(self).update(
             name=name,
@@ -179,6 +198,11 @@ class FlowGraph:
             nodes=MappingProxyType({node.name: node for node in nodes}),
             merges=MappingProxyType(dict(declared_rules(state) if merges is None else merges)),
             remember=tuple(remember),
+            inputs=None if inputs is None else tuple(inputs),
+            outputs=None if outputs is None else tuple(outputs),
+            deps_type=deps_type,
+            description=description,
+            module=module,
         )
 
     def validate(self) -> FlowGraph:
@@ -210,7 +234,14 @@ class FlowGraph:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(self.state, self.merges)
+        return Schema(self.state, self.merges, self.inputs, self.outputs)
+
+    @cached_property
+    def histories(self) -> frozenset[str]:
+        """The fields in which its models' nodes keep their messages."""
+        actions = (node.action for node in self.nodes.values() if isinstance(node.action, Action))
+        named = (name for action in actions for name in action.histories())
+        return frozenset(filter(self.schema.fields.__contains__, named))
 
     @cached_property
     def topology(self) -> Topology:

@@ -12,7 +12,7 @@ from typing import Any
 
 import networkx as nx
 
-from flowc.errors import FlowDefinitionError, Problem, did_you_mean
+from flowc.errors import FlowDefinitionError, Problem, a_type, did_you_mean
 from flowc.ir.graph import END, UNBOUNDED, Action, FlowGraph, Mistake, Node, Place, Route
 from flowc.ir.mistakes import field_mistake, signature_mistake
 from flowc.ir.repeats import repeated_nodes
@@ -45,7 +45,7 @@ def validated(draft: FlowGraph, place: Place, found: Sequence[Problem] = ()) -> 
             node = _with_loop_edges(node, route, draft)
             problems += [located(m, route.place, node.name) for m in _route_mistakes(node, draft)]
         nodes.append(node)
-    graph = FlowGraph(draft.name, draft.state, nodes, draft.merges, draft.remember)
+    graph = dataclasses.replace(draft, nodes=nodes)  # type: ignore[arg-type]
     if nodes:
         reported = {
             problem.node for problem in problems if problem.code in ("missing-loop", "bad-loop")
@@ -67,8 +67,7 @@ def _flow_mistakes(graph: FlowGraph) -> Iterator[Mistake]:
         yield Mistake("bad-name", f"{graph.name!r} cannot be a flow's name.", fix)
     if not graph.nodes:
         yield Mistake("no-nodes", "The flow has no nodes.", "Add one with flow.node(name, fn).")
-    for name in graph.remember:
-        yield from field_mistake("remember=", name, graph.schema.fields)
+    yield from _interface_mistakes(graph)
     for name, info in graph.state.model_fields.items():
         rules = [note for note in info.metadata if isinstance(note, Merge)]
         uncalled = any(note is Merge.keyed or note is Merge.by for note in info.metadata)
@@ -86,6 +85,21 @@ def _flow_mistakes(graph: FlowGraph) -> Iterator[Mistake]:
         elif not rules and any(inspect.isroutine(note) for note in info.metadata):
             message = f"Field {name!r} is annotated with a bare function, which would be ignored."
             yield Mistake("bad-merge", message, "Use Merge.append, Merge.sum or Merge.by(fn).")
+
+
+def _interface_mistakes(graph: FlowGraph) -> Iterator[Mistake]:
+    for option in ("remember", "inputs", "outputs"):
+        for name in getattr(graph, option) or ():
+            yield from field_mistake(f"{option}=", name, graph.schema.fields)
+    for name, info in graph.state.model_fields.items():
+        if info.is_required() and name not in graph.schema.inputs:
+            message = f"Field {name!r} has no default, and inputs= does not let a caller set it."
+            yield Mistake("bad-option", message, "Add it to inputs=, or give it a default.")
+    if not (graph.deps_type is None or isinstance(graph.deps_type, type)):
+        message = f"deps_type= is {a_type(graph.deps_type)}, not a class."
+        yield Mistake("bad-option", message, "Give the class here, and the object as deps=.")
+    if not isinstance(graph.description, str):
+        yield Mistake("bad-option", f"description= is {a_type(graph.description)}.", "Give text.")
 
 
 def _hides_rule(annotation: Any) -> bool:

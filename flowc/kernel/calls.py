@@ -43,6 +43,8 @@ class Call:
     holder: Call | None = None
     #: Whether it was made while its branch was being cancelled, as in a `finally`.
     cleans_up: bool = False
+    #: The position of the message that its result is for, if that is drafted: see `drafts`.
+    answers: int | None = None
 
     @property
     def callee(self) -> str:

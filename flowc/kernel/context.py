@@ -5,17 +5,19 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from flowc.errors import Unstorable, explain
+from flowc.errors import Unstorable, UsageError, explain
 from flowc.events import EventType
 from flowc.kernel.calls import Call, Kind
+from flowc.kernel.drafts import draft
 from flowc.kernel.frame_state import FrameState
+from flowc.kernel.observers import observed
 from flowc.kernel.scope import Scope
 from flowc.kernel.session import Slot
 from flowc.kernel.site import RunSite
@@ -25,7 +27,7 @@ from flowc.state.hints import Hints
 from flowc.state.json_data import JsonData, validated, with_floats
 from flowc.state.shown import shown
 from flowc.tools.functions import as_async
-from flowc.tools.site import ToolCall
+from flowc.tools.site import MessagePlace, ToolCall
 from flowc.tools.tool import Tool
 
 T = TypeVar("T")
@@ -71,7 +73,19 @@ class Context:
     @property
     def deps(self) -> Any:
         """What the runner was given as `deps`. It is never stored."""
-        return self.frame.session.options.deps
+        session = self.frame.session
+        if session.options.deps is None and (needed := session.deps_type):
+            raise UsageError(
+                f"The flow needs a {needed.__name__} as its deps, and was given none. Pass deps= "
+                "(--deps), or set `deps` in the flow's module."
+            )
+        return session.options.deps
+
+    @property
+    def native(self) -> Any:
+        """The engine's own context: LangGraph's `Runtime`, or ADK's `Context`. Otherwise None."""
+        find = self.frame.session.native
+        return find() if find else None
 
     @property
     def idempotency_key(self) -> str:
@@ -126,17 +140,28 @@ class Context:
         self._stream("token", text)
 
     def take_turn(
-        self, model: Tool[..., Any], request: Mapping[str, Any], read: Callable[[Any], T]
+        self,
+        model: Tool[..., Any],
+        request: Mapping[str, Any],
+        read: Callable[[Any], T],
+        place: MessagePlace,
     ) -> Coroutine[Any, Any, T]:
         """For conversations: `read(reply)`. If its error fails the node, a resume asks again.
 
         A finished turn replays by its place, even if the request has changed since.
         """
-        return self._call(model, request, "turn", read)
+        return self._call(model, request, "turn", read, None, place)
 
-    def call_with_json(self, tool: Tool[..., Any], args: JsonData) -> Coroutine[Any, Any, Any]:
+    def call_with_json(
+        self, tool: Tool[..., Any], args: JsonData, place: MessagePlace | None = None
+    ) -> Coroutine[Any, Any, Any]:
         """For actions: `call`, with arguments that came as a JSON object, as from a model."""
-        return self._call(tool, with_floats(args), "tool", None, args)
+        return self._call(tool, with_floats(args), "tool", None, args, place)
+
+    def draft(self, place: MessagePlace, message: Mapping[str, Any]) -> None:
+        """For conversations: a message that counts even if the node never finishes."""
+        if place.field:
+            draft(self.frame, self.id, self.node, place.field, place.position, message)
 
     def for_call(self, id: str, attempt: int, *, retrying: bool) -> Context:
         """The context of a tool that this one calls."""
@@ -165,16 +190,20 @@ class Context:
             self.frame, id, self.node, f"{self.path}[{key}]", self.attempt, self.retrying, self.slot
         )
         try:
-            if session.spread:
-                value = await session.spread.branch(ctx, work, args)
+            if session.observers:
+                value = await observed(session.observers, "item", partial(ctx._do, work, args), ctx)
             else:
-                value = await ctx.scope.run(work(ctx, *args))
+                value = await ctx._do(work, args)
         except Paused as pause:
             if entry.get("paused") != pause.ids:
                 session.journal.put(id, {"paused": pause.ids})
             raise
         session.journal.put(id, {"value": session.codec.encode(value)})
         return value
+
+    def _do(self, work: Callable[..., Awaitable[Any]], args: Sequence[Any]) -> Awaitable[Any]:
+        spread = self.frame.session.spread
+        return spread.branch(self, work, args) if spread else self.scope.run(work(self, *args))
 
     def _stem(self, name: str, arguments: Any) -> str:
         session = self.frame.session
@@ -199,6 +228,7 @@ class Context:
         kind: Kind,
         check: Callable[[Any], Any] | None,
         source: JsonData | None = None,
+        message: MessagePlace | None = None,
     ) -> Coroutine[Any, Any, Any]:
         session, codec = self.frame.session, self.frame.session.codec
         codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
@@ -206,12 +236,13 @@ class Context:
         if kind == "tool":
             call.summary = self._summary(args)
             call.identity = lambda: (tool.identity, digest(codec.encode(args)))
+            call.answers = message.position if message and message.field else None
 
         async def execute(call: Call) -> Any:
             if self.frame.prefix:  # the arguments may rest on a sub-flow's state, yet to be stored
                 await self.scope.stored()
             made = ToolCall(self.scope.id_of(call), self.run_id, tool, given, ctx=self)
-            made.branch, made.source = call.place[0], source
+            made.branch, made.source, made.message = call.place[0], source, message
             return await session.executor.execute(made, RunSite(self, call))
 
         return self.scope.prepare(call, execute)

@@ -53,6 +53,8 @@ class Entries:
             call.branch.last_call = key.rpartition("-")[0]
         if earlier.about not in (None, call.about):
             call.branch.may_have_swapped = self.matching.is_guess(call, earlier)
+        if call.answers not in (None, self.entry(call).get("answers")):
+            self.session.journal.update(self.id_of(call), answers=call.answers)
         self.claim(key)
         if self.entry(call).keys() & {"value", "error"}:
             call.replayed = True
@@ -85,4 +87,6 @@ class Entries:
             entry["args"] = call.summary
         if call.about:
             entry["about"] = call.about
+        if call.answers is not None:
+            entry["answers"] = call.answers
         self.session.journal.put(self.id_of(call), {k: entry[k] for k in entry if k not in dropped})

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from flowc.errors import (
@@ -21,11 +22,12 @@ from flowc.kernel.frame_state import FrameState
 from flowc.kernel.gates import pass_gates
 from flowc.kernel.journal import is_inside
 from flowc.kernel.late import collect_threads
+from flowc.kernel.observers import observed
 from flowc.kernel.outcome import Outcome, first_halt
 from flowc.kernel.position import ready_among
 from flowc.kernel.refit import still_fits
 from flowc.kernel.session import Pacer, Slot
-from flowc.kernel.tasks import TaskWatch, is_cancellation
+from flowc.kernel.tasks import TaskWatch, is_cancellation, task_owner
 from flowc.requests import Paused
 from flowc.state.codec import thaw
 from flowc.state.merge import Reset
@@ -53,15 +55,25 @@ class Frame(FrameState):
         """Takes supersteps until none is left. Raises a `Halt`."""
         session = self.session
         if self.prefix:
-            return await self._take_supersteps()
+            work = self._on_the_engine if session.drive_subflow else self.take_supersteps
+            return await observed(session.observers, "subflow", work, self)
         watch, session.is_watched = TaskWatch.start(), True
         try:
-            await self._take_supersteps()
+            await self.take_supersteps()
         finally:
             watch.stop()
             session.is_watched = False
 
-    async def _take_supersteps(self) -> None:
+    async def _on_the_engine(self) -> None:
+        assert self.session.drive_subflow is not None
+        outside = task_owner.set(None)  # the engine's tasks are no branches of the node
+        try:
+            await self.session.drive_subflow(self)
+        finally:
+            task_owner.reset(outside)
+
+    async def take_supersteps(self) -> None:
+        """`drive`, without observers or an engine."""
         pacer, barrier = Pacer(), None if self.prefix else self.session.barrier
         while self.position.pending:
             if barrier:
@@ -94,7 +106,7 @@ class Frame(FrameState):
         if gated := [name for name in ready if name in self.graph.gates]:
             await pass_gates(self, gated)
 
-    async def visit(self, name: str, *, alone: bool = False) -> Outcome:
+    async def visit(self, name: str, *, alone: bool = False, _observed: bool = False) -> Outcome:
         """Runs a node and its route, unless the journal says how that ended. Halts are returned.
 
         Say `alone` only if the node has no sibling, and `commit` follows on this same frame.
@@ -104,6 +116,9 @@ class Frame(FrameState):
             return recalled
         if session.rehearsal and not session.rehearsal.reaches(self.visit_id(name)):
             return Outcome(node, halt=Paused(()))
+        if session.observers and not _observed:  # by itself, as a wrapper would slow every visit
+            work = partial(self.visit, name, alone=alone, _observed=True)
+            return await observed(session.observers, "visit", work, self, name)
         if session.clock.stagger and not alone:
             await session.clock.stagger(self.visit_id(name))
         slot = Slot(session.slots) if session.slots else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from flowc.errors import (
@@ -34,6 +35,11 @@ class FrameState:
     A sub-flow stores no steps. Its visits are in the journal, and a resume replays them.
     """
 
+    #: A sub-flow's fields that its parents write back unchanged, up to the run's own state.
+    root_fields: Collection[str] = ()
+    #: The `order_of` the node that runs this sub-flow.
+    order: Sequence[int | str] = ()
+
     def __init__(
         self,
         session: Session,
@@ -58,6 +64,14 @@ class FrameState:
 
     def visit_id(self, name: str, ahead: int = 1) -> str:
         return f"{self.prefix}{self.graph.name}:{name}:{self.position.visits.get(name, 0) + ahead}"
+
+    def root_field(self, name: str | None) -> str | None:
+        """The name, if what is written to that field ends up in the run's own."""
+        return name if not self.prefix or name in self.root_fields else None
+
+    def order_of(self, name: str) -> list[int | str]:
+        """Sorts the visits within one of the run's supersteps as their writes would merge."""
+        return [*self.order, self.position.steps, name]
 
     def failure(self, name: str, error: BaseException, kind: ErrorKind | None = None) -> FlowError:
         """Any error as the failure of a node. One from a sub-flow keeps its kind and its path."""

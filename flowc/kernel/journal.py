@@ -14,6 +14,7 @@ that made it. An entry is JSON, with some of these keys:
 - `returned`: what the tool returned, if the node has not been given it. It has the `value`, or why
   that is `unusable`. `thread`: names a thread that still ran the tool when its caller left.
 - `cancelled`: the node gave the call up, this many seconds after its own start.
+- `draft`, `answers`: a conversation's message, or the position of a tool's. See `drafts`.
 - `loose`: a node that runs again need not come to it. `rerun`: a person wants it made again.
 """
 
@@ -29,7 +30,7 @@ from flowc.state.codec import Json
 Entry = dict[str, Json]
 #: The key, in a scope, of what a retry of its work forgets: see `Journal.forget`.
 RETRY = "+retry"
-_ONLY_BEGUN = {"at", "since", "took", "args", "about", "model", "cancelled"}
+_ONLY_BEGUN = {"at", "since", "took", "args", "about", "model", "cancelled", "answers"}
 #: The ids of the entries about the run itself.
 WAITING, FORCED = "run:waiting", "run:forced"
 

@@ -25,6 +25,7 @@ class Progress:
     ledger: list[dict[str, Any]] = field(default_factory=list)
     status: str = "running"
     error: dict[str, Any] | None = None
+    first_span: str = ""
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> Progress:
@@ -55,6 +56,7 @@ class Progress:
                 self.steps, self.pending, self.journal = record["step"], list(record["next"]), {}
             case "status":
                 self.status, self.error = record["status"], record["error"]
+                self.first_span = record.get("first_span", self.first_span)
 
 
 def put_entry(scopes: Scopes, scope: str, key: str, entry: dict[str, Json] | None) -> None:

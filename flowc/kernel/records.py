@@ -70,6 +70,8 @@ class StatusRecord(TypedDict):
     at: float
     status: str
     error: dict[str, Any] | None
+    #: See `Run.first_span`.
+    first_span: NotRequired[str]
 
 
 @final

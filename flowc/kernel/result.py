@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 from flowc.errors import ErrorKind, ResumeError
 from flowc.requests import Request
 from flowc.state.codec import thaw
-from flowc.state.shown import shown_state
+from flowc.state.shown import shown_output, shown_state
 from flowc.state.state import State
 from flowc.tools.ledger import LedgerEntry
 
@@ -73,6 +73,15 @@ class FlowResult(Generic[S]):
         if self._model is None:
             self._model = self._state.schema.instance(thaw(self._state.values), frozen=False)
         return self._model
+
+    @property
+    def output(self) -> dict[str, Any]:
+        """The fields that the flow declares as its `outputs`, or else all of them."""
+        return {name: getattr(self.state, name) for name in self._state.schema.outputs}
+
+    def shown_output(self) -> dict[str, Any]:
+        """`output`, as `to_dict` shows the state."""
+        return shown_output(self._state.schema, self._state.values)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as JSON data for people, without secrets or what the state's model hides."""

@@ -9,6 +9,7 @@ from typing import Any
 from flowc.errors import ApprovalDenied, FlowError, ResumeError, Unstorable
 from flowc.events import EventType
 from flowc.ir.graph import FlowGraph
+from flowc.kernel.drafts import Drafts, drafts_in, with_drafts
 from flowc.kernel.frame import Frame
 from flowc.kernel.gates import denial
 from flowc.kernel.journal import FORCED
@@ -42,6 +43,11 @@ class Run:
     A run belongs to one event loop.
     """
 
+    #: Its thread's id, for traces.
+    thread: str | None = None
+    #: The W3C `traceparent` of its first span, which all its later ones can be found by.
+    first_span = ""
+
     def __init__(
         self, graph: FlowGraph, session: Session, state: State, position: Position | None = None
     ) -> None:
@@ -54,6 +60,7 @@ class Run:
         self.is_forced = False
         #: A runner sets these, for the result's checkpoint.
         self.target, self.revision = "", 0
+        session.deps_type = graph.deps_type
         if graph.children:
             session.codec.classes.learn_once(graph, lambda: (flow.state for flow in graph.family))
 
@@ -67,6 +74,7 @@ class Run:
         remembered: Values | None = None,
     ) -> Run:
         """Raises `InputError`. `remembered` holds the fields that a thread carries over."""
+        options = options.for_deps_type(graph.deps_type)
         session = Session(
             run_id or options.executor.clock.new_run_id(), options, graph.schema.codec
         )
@@ -82,7 +90,9 @@ class Run:
             state = State.decode(graph.schema, past.values)
         except Unstorable as error:
             raise ResumeError(f"Run {past.run_id!r} cannot be read. {error}") from None
+        options = options.for_deps_type(graph.deps_type)
         run = cls(graph, Session(past.run_id, options, graph.schema.codec, past), state, position)
+        run.first_span = past.first_span
         run.status = past.status  # type: ignore[assignment]
         if past.status == "denied" and past.error:
             run.reason = past.error["message"]
@@ -93,8 +103,16 @@ class Run:
     def fork(self, options: Options, scopes: Scopes | None = None) -> Run:
         """A copy that can go on by itself, with the whole journal or with only these scopes."""
         session, frame = self.session, self.frame
+        options = options.for_deps_type(self.graph.deps_type)
         session = session.fork(options, session.journal.scopes if scopes is None else scopes)
-        return Run(self.graph, session, frame.state.fork(), frame.position.copy())
+        fork = Run(self.graph, session, frame.state.fork(), frame.position.copy())
+        fork.first_span = self.first_span
+        return fork
+
+    def leave(self) -> None:
+        """Tells the observers that the run goes no further here. `end` does so."""
+        for observer in self.session.observers:
+            observer.run_stopped(self)
 
     def apply(self, record: Record) -> None:
         """Follows a record that another process made. The sinks get it too, but for a `status`."""
@@ -136,6 +154,7 @@ class Run:
             [entry.to_dict() for entry in session.ledger.entries],
             self.status,
             self._stored_error(),
+            self.first_span,
         )
 
     @property
@@ -164,6 +183,8 @@ class Run:
             session.note_reply(id, reply)
         if self.is_forced or session.is_forced:
             session.journal.put(FORCED, {"loose": True} if self.is_forced else None)
+        for observer in session.observers:
+            observer.run_started(self)
         if session.sinks:
             self._record_status()
         if session.listeners:
@@ -191,6 +212,8 @@ class Run:
             forget_threads(session, for_good=self.status in ("done", "denied"))
         if self.error:
             self.error.result = self.result()
+        if session.observers:
+            self.leave()
         if session.sinks:
             self._record_status()
         if session.listeners:
@@ -214,6 +237,20 @@ class Run:
         else:
             self.end()
 
+    def drafts(self) -> Drafts:
+        """The finished turns of conversations that have not merged, by their fields."""
+        journal = self.session.journal.scopes
+        if not (journal and self.graph.histories) or self.status == "done":
+            return {}
+        return drafts_in(journal, self.session.codec, closed=self.status in ("canceled", "denied"))
+
+    def shown_state(self) -> State:
+        """A copy of the state, with the `drafts`."""
+        state = self.frame.state
+        if drafts := self.drafts():
+            return State(state.schema, with_drafts(state.schema, dict(state.values), drafts))
+        return state.fork()
+
     def result(self) -> FlowResult[Any]:
         position, error = self.frame.position, self.error
         return FlowResult(
@@ -225,7 +262,7 @@ class Run:
             list(self.session.ledger.entries),
             Failure(error.kind, error.node, error.message, error.path) if error else None,
             self.reason,
-            self.frame.state.fork(),
+            self.shown_state(),
             (self.graph.name, self.target, self.revision),
         )
 
@@ -249,8 +286,10 @@ class Run:
         return None if self.reason is None else {"message": self.reason}
 
     def _record_status(self) -> None:
-        at = self.session.clock.now()
-        self.session.record(status_record(at, self.status, self._stored_error()))
+        record = status_record(self.session.clock.now(), self.status, self._stored_error())
+        if self.first_span and self.status == "running":
+            record["first_span"] = self.first_span
+        self.session.record(record)
 
 
 def _first_turn(graph: FlowGraph, input: Any, remembered: Values) -> Any:

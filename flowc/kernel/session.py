@@ -5,10 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
-from flowc.errors import Unstorable, UnusableResult, UsageError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from flowc.errors import Unstorable, UnusableResult, UsageError, explain
 from flowc.events import Event, EventType, Listener, publish
 from flowc.kernel.journal import FORCED, Entry, Journal
 from flowc.kernel.late_results import LateResults
@@ -54,6 +57,23 @@ class Options:
             if (value is not None or not least) and (type(value) is not int or value < least):
                 raise UsageError(f"{name}={value!r} must be a whole number, {least} or more.")
 
+    def for_deps_type(self, deps_type: type | None) -> Options:
+        """With a mapping, or no deps at all, made into that type. Any other object stays."""
+        if deps_type is None or not (self.deps is None or type(self.deps) is dict):
+            return self
+        try:
+            return replace(self, deps=_deps_adapter(deps_type).validate_python(self.deps or {}))
+        except PydanticUserError:  # it is no model, dataclass or TypedDict
+            return self
+        except ValidationError as error:
+            if self.deps is None:  # `ctx.deps` says so, in the process that needs them
+                return self
+            message = f"The deps do not fit {deps_type.__name__}: {explain(error)}"
+            raise UsageError(message) from None
+
+
+_deps_adapter = lru_cache(maxsize=256)(TypeAdapter[Any])
+
 
 class Session:
     spread: Spread | None = None
@@ -71,6 +91,14 @@ class Session:
     rehearsal: Rehearsal | None = None
     #: Whether a `TaskWatch` is in place for as long as the run advances.
     is_watched = False
+    #: Each `Observer` stands around each visit, item and call. None costs nothing.
+    observers: Sequence[Any] = ()
+    #: Takes a sub-flow's supersteps in the engine's own way, in place of `Frame.take_supersteps`.
+    drive_subflow: Callable[[Any], Awaitable[None]] | None = None
+    #: Gives `ctx.native`.
+    native: Callable[[], Any] | None = None
+    #: That of the run's flow.
+    deps_type: type | None = None
 
     def __init__(
         self, run_id: str, options: Options, codec: Codec, past: Progress | None = None
@@ -162,12 +190,7 @@ class Session:
         return value
 
     def request(self, id: str) -> Request:
-        stored = self.journal.get(id)["request"]
-        try:
-            fields = self.codec.decode(stored["fields"])
-        except Unstorable:  # the payload's class is not loaded yet
-            fields = self.codec.decode(stored["fields"], loose=True)
-        return Request(id, **fields)
+        return Request(id, **self.codec.decode_leniently(self.journal.get(id)["request"]["fields"]))
 
     def reply(self, id: str) -> Reply | None:
         stored = self.journal.get(id).get("reply")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+from collections.abc import Awaitable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from flowc.events import EventType
 from flowc.kernel.calls import Call
 from flowc.kernel.late import join_thread, leave_thread
 from flowc.kernel.late_results import Ending
+from flowc.kernel.observers import Proceed, observed
 from flowc.kernel.scope import Scope
 from flowc.kernel.second_tries import inner_id
 from flowc.kernel.tasks import is_cancellation
@@ -39,6 +41,16 @@ class RunSite(Site):
         super().__init__(session.ledger, session.listeners, session.clock, session.secrets)
         #: The call itself, and the one whose entry holds a result until the node is given it.
         self._call, self._holder = call, call.holder or call
+        self.is_observed = bool(session.observers)
+
+    async def before_call(self, call: ToolCall) -> Any:
+        for observer in self._session.observers:
+            if (answer := await observer.before_call(call)) is not None:
+                return answer
+        return None
+
+    def around(self, call: ToolCall, proceed: Proceed[Any]) -> Awaitable[Any]:
+        return observed(self._session.observers, "call", proceed, call)
 
     def counted_id(self, call: ToolCall) -> str:
         if self._holder is self._call:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowc.models.protocol import ModelReply, ModelRequest, OnToken, ToolRequest, as_text
+from flowc.models.protocol import ModelReply, ModelRequest, OnToken, ToolRequest
+from flowc.state.codec import as_text
 
 
 def request_body(

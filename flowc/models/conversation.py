@@ -1,6 +1,6 @@
 """The one loop behind `generate`, `LLM` and `Agent`: ask, call tools, and ask again."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
@@ -8,9 +8,10 @@ from flowc.errors import UsageError
 from flowc.kernel.context import Context
 from flowc.kernel.frame import all_of
 from flowc.models.output import output_of
-from flowc.models.protocol import Message, Model, ModelError, ModelReply, as_reply, as_text
+from flowc.models.protocol import Message, Model, ModelError, ModelReply, as_reply
 from flowc.models.toolbox import Toolbox
-from flowc.state.codec import plain
+from flowc.state.codec import as_text, plain
+from flowc.tools.site import MessagePlace
 
 T = TypeVar("T")
 #: A user's message as text, or whole messages.
@@ -76,6 +77,9 @@ class Conversation:
     max_turns: int = DEFAULT_MAX_TURNS
     #: Raises `ValueError` for an answer that has the right type and still cannot be used.
     accept: Callable[[Any], object] | None = None
+    #: The field that its messages will be written to, and how many of the prompt's that has.
+    history: str | None = None
+    known: int = 0
 
     async def run(self, prompt: list[Message], ctx: Context) -> tuple[Any, list[Message]]:
         """The answer, and the messages that led to it, without any that were invalid."""
@@ -89,15 +93,22 @@ class Conversation:
         }
         request = {name: part for name, part in request.items() if part}
         system = [{"role": "system", "content": self.system}] if self.system else []
-        messages = system + prompt
-        start = len(messages)
+        messages = system + [_without_id(message) for message in prompt]
+        start, field = len(messages), ctx.frame.root_field(self.history)
+        for position in range(self.known, len(prompt)) if field else ():
+            ctx.draft(MessagePlace(field, position), prompt[position])
         for turn in range(1, self.max_turns + 1):
-            message, answer = await self._turn(messages, request, ctx)
+            place = MessagePlace(field, len(messages) - len(system))
+            message, answer = await self._turn(messages, request, place, ctx)
             messages.append(message)
+            ctx.draft(place, message)
             if "tool_calls" not in message:
                 return answer, messages[start:]
             if turn < self.max_turns:  # after the last turn, no model would read their results
-                messages += await all_of(toolbox.answer(c, ctx) for c in message["tool_calls"])
+                messages += await all_of(
+                    toolbox.answer(call, MessagePlace(field, position, call["id"]), ctx)
+                    for position, call in enumerate(message["tool_calls"], place.position + 1)
+                )
         raise ModelError(
             f"Model {self.model.name!r} still calls tools after {self.max_turns} turns. "
             "Raise max_turns, and resume the run.",
@@ -105,7 +116,7 @@ class Conversation:
         )
 
     async def _turn(
-        self, messages: list[Message], request: dict[str, Any], ctx: Context
+        self, messages: list[Message], request: dict[str, Any], place: MessagePlace, ctx: Context
     ) -> tuple[Message, Any]:
         """The model's next message and, unless that calls tools, its answer."""
         corrections: list[Message] = []
@@ -113,7 +124,7 @@ class Conversation:
 
         def read(result: Any) -> tuple[Message, Any]:
             reply = self._usable(as_reply(result))
-            message = _as_message(reply, len(messages))
+            message = as_message(reply, len(messages))
             try:
                 return message, None if reply.tool_calls else self._answer(reply.text)
             except ValueError as error:
@@ -126,20 +137,19 @@ class Conversation:
                     "invalid_output",
                 ) from earlier
 
+        def ask() -> Awaitable[tuple[Message, Any]]:
+            asked = {"messages": messages + corrections} | request
+            return ctx.take_turn(self.model.as_tool(), asked, read, place)
+
         for _ in range(self.output_retries):
             try:
-                return await self._ask(messages + corrections, request, read, ctx)
+                return await ask()
             except ModelError as error:
                 if error.reason != "invalid_output":
                     raise
                 earlier = error
                 ctx.progress(str(error))
-        return await self._ask(messages + corrections, request, read, ctx)
-
-    async def _ask(
-        self, messages: list[Message], request: Any, read: Callable[[Any], T], ctx: Context
-    ) -> T:
-        return await ctx.take_turn(self.model.as_tool(), {"messages": messages} | request, read)
+        return await ask()
 
     def _answer(self, text: str) -> Any:
         answer = output_of(self.output).read(text)
@@ -159,7 +169,13 @@ class Conversation:
         return reply
 
 
-def _as_message(reply: ModelReply, position: int) -> Message:
+def _without_id(message: Message) -> Message:
+    """Chat clients give each message an `id`, which strict servers refuse."""
+    return {k: v for k, v in message.items() if k != "id"} if "id" in message else message
+
+
+def as_message(reply: ModelReply, position: int) -> Message:
+    """`position` is the number of messages that the model was given."""
     message: Message = {"role": "assistant", "content": reply.text}
     for index, call in enumerate(reply.tool_calls):
         function = {"name": call.name, "arguments": as_text(call.arguments).strip() or "{}"}

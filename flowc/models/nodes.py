@@ -57,6 +57,8 @@ class LLM(Action):
             settings=self.settings,
             output_retries=self.output_retries,
             accept=lambda answer: schema.check(self._writes(answer), values),
+            history=self.history,
+            known=len(past),
             **self._loop(),
         )
         answer, replies = await conversation.run(as_messages(past) + asked, ctx)
@@ -82,6 +84,9 @@ class LLM(Action):
             message = f"history= names {self.history!r}, which cannot hold messages."
             yield Mistake("bad-option", message, "Make it Annotated[list[Message], Merge.append].")
         yield from self._output_mistakes(schema)
+
+    def histories(self) -> Sequence[str]:
+        return [self.history] if self.history else []
 
     def _output_mistakes(self, schema: Schema) -> Iterator[Mistake]:
         if self.into is not None and self.into not in schema.fields:
@@ -127,6 +132,8 @@ class Agent(LLM):
 
     A turn's calls run at once. A call's error or denial goes back to the model.
     """
+
+    is_agent = True
 
     tools: Sequence[Any] = ()
     max_turns: int = DEFAULT_MAX_TURNS

@@ -49,6 +49,8 @@ class OpenAIModel(Model):
     that a key never goes to a server that it was not meant for.
     """
 
+    provider = "openai"
+
     base_url: str | None = field(default=None, repr=False)
     api_key: str | SecretStr | None = field(default=None, repr=False)
     #: An `httpx2.AsyncClient`, which stays the caller's, or a function that makes one per loop.

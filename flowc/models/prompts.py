@@ -7,7 +7,7 @@ from typing import Any
 
 from flowc.ir.graph import Mistake
 from flowc.ir.mistakes import field_mistake, signature_mistake
-from flowc.models.protocol import as_text
+from flowc.state.codec import as_text
 from flowc.state.schema import Schema
 from flowc.tools.functions import resolved
 

@@ -1,16 +1,14 @@
 """What flowc asks of a model, and how a model's call becomes a tool's."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Final, Literal
+from typing import Any, ClassVar, Final, Literal
 
 import pydantic
 
 from flowc.errors import FlowcError
-from flowc.state.codec import plain
 from flowc.tools.ledger import Usage
 from flowc.tools.tool import Tool
 
@@ -77,15 +75,12 @@ def as_reply(result: Any) -> ModelReply:
     return ModelReply(**result) if isinstance(result, Mapping) else ModelReply(result)
 
 
-def as_text(value: Any) -> str:
-    """A value as a model reads it: the same in every process, and with secrets masked."""
-    data = plain(value)
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-
-
 @dataclass(eq=False, kw_only=True)
 class Model(ABC):
     """A language model. A subclass supplies `complete`."""
+
+    #: As traces name it.
+    provider: ClassVar[str] = "custom"
 
     name: str = field(default="custom", kw_only=False)
     retries: int = 2

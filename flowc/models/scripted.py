@@ -12,8 +12,8 @@ from flowc.models.protocol import (
     ModelRequest,
     OnToken,
     ToolRequest,
-    as_text,
 )
+from flowc.state.codec import as_text
 from flowc.tools.functions import resolved
 
 _WORD = re.compile(r"\S+\s*|\s+")

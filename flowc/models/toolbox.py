@@ -11,8 +11,11 @@ from pydantic_core import from_json
 from flowc.actions.map import ends_the_run
 from flowc.errors import InvalidArguments, StoreError, Unstorable, UsageError, did_you_mean
 from flowc.kernel.context import Context
-from flowc.models.protocol import Message, as_text
+from flowc.kernel.drafts import tool_message
+from flowc.models.protocol import Message
+from flowc.state.codec import as_text
 from flowc.state.json_data import JsonData, read_number
+from flowc.tools.site import MessagePlace
 from flowc.tools.tool import Tool
 
 _LONGEST_NAME = 64
@@ -58,19 +61,20 @@ class Toolbox:
         shown = listed or {"description": tool.description, "parameters": _schema(tool)}
         self.descriptions.append(shown | {"name": name})
 
-    async def answer(self, call: dict[str, Any], ctx: Context) -> Message:
+    async def answer(self, call: dict[str, Any], place: MessagePlace, ctx: Context) -> Message:
         """The message with a call's result, or with its error for the model to deal with."""
         name, arguments = call["function"]["name"], call["function"]["arguments"]
         try:
             if name not in self._tools:
                 raise UsageError(f"There is no tool {name!r}. {did_you_mean(name, self._tools)}")
-            content = as_text(await ctx.call_with_json(self._tools[name], _parsed(arguments)))
+            result = await ctx.call_with_json(self._tools[name], _parsed(arguments), place)
+            content = as_text(result)
         except Exception as error:
             # A result that was not stored cannot replay, so a pause would make its call again.
             if ends_the_run(error) or isinstance(error, Unstorable | StoreError):
                 raise
             content = f"Error: {ctx.frame.session.secrets.describe(error)}"
-        return {"role": "tool", "tool_call_id": call["id"], "content": content}
+        return tool_message(call["id"], content)
 
 
 @lru_cache(maxsize=1024)

@@ -246,7 +246,7 @@ class Runner(ABC, Generic[S]):
         store, registry = self.store, self._registry
         free_thread = await store.claiming(registry.claim_thread, thread) if thread else None
         try:
-            log, superseded = await registry.last_done(thread) if thread else (None, [])
+            log, superseded = await registry.last_run(thread) if thread else (None, [])
             run = registry.open(log, Begin(input, run_id, force)).run
             info, release = await store.claiming(registry.create, run, thread)
         finally:
@@ -280,7 +280,7 @@ class Runner(ABC, Generic[S]):
 
     def _activate(self, active: ActiveRun) -> ActiveRun:
         run = active.run
-        run.target, run.revision = self.target, active.info.revision
+        run.target, run.revision, run.thread = self.target, active.info.revision, active.info.thread
         run.status, run.error = "running", None
         if self.store.durable:
             run.session.sinks.append(partial(self._log, run.id))
@@ -317,6 +317,8 @@ class Runner(ABC, Generic[S]):
             finally:
                 if run.status != "running":  # if it still is, it counts as crashed
                     await store.io(self._registry.stopped, active.info, run)
+                else:
+                    run.leave()
         finally:
             del self._active[run.id]
             active.finish()

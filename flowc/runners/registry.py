@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from flowc.errors import ResumeError, StoreError, ThreadBusy, UnknownRun, UsageError, a_type
+from flowc.errors import LogGap, ResumeError, StoreError, ThreadBusy, UnknownRun, UsageError, a_type
 from flowc.hosting.log import RunLog
 from flowc.hosting.opening import Begin, Opened, Resume, open_run
 from flowc.ir.graph import FlowGraph
@@ -108,7 +108,7 @@ class Registry:
 
     async def restore(self, info: RunInfo, *, force: bool, rerun: Collection[str] = ()) -> Restored:
         store, stored = self.store, await self.load(info.run_id)
-        past = stored or Progress.of((await store.io(store.records, info.run_id))[:1])
+        past = stored or await self._as_it_began(info)
         if not past.run_id:
             raise StoreError(f"Run {info.run_id!r} is listed, but the store has lost its progress.")
         is_reshaped = info.shape != self.digest
@@ -124,6 +124,8 @@ class Registry:
         info.status, info.updated, info.shape = run.status, run.session.clock.now(), self.digest
         if run.session.rejected:
             info.revision -= 1  # the checkpoint that was answered stays good
+        if run.status == "canceled" and not (self.store.durable or run.frame.position.steps):
+            self.store.append(run.id, run.first_record())  # the engine may have nothing of it yet
         if run.status != "done":
             shown = run.result()
             info.pending = [request.to_dict() for request in shown.pending]
@@ -146,17 +148,28 @@ class Registry:
             raise
         return release
 
-    async def last_done(self, thread: str) -> tuple[RunLog, list[str]]:
-        """The thread's last finished run, and the run that it no longer needs, if there is one."""
+    async def last_run(self, thread: str) -> tuple[RunLog, list[str]]:
+        """The last run on a free thread, and the run that it no longer needs, if there is one."""
         store = self.store
-        done = await store.io(self._on_thread, thread, "done")
-        if not done:
+        runs = await store.io(self._on_thread, thread)
+        if not runs:
             return RunLog(), []
-        info = await store.io(self.info, done[0].run_id)
-        past, shape = await self.load(info.run_id), await store.io(store.shape, info.shape)
-        if past is None:
+        info = await store.io(self.info, runs[0].run_id)
+        try:
+            past = await self.load(info.run_id)
+        except LogGap:
+            if info.status != "canceled":  # cancelling is the way out of that error
+                raise
+            past = None
+        if past is None and info.status == "canceled":
+            past = await self._as_it_began(info)
+        if not (past and past.run_id):
             raise StoreError(f"The store has lost {info.run_id}, the last run on {thread!r}.")
-        return RunLog(past, shape), [older.run_id for older in done[1:]]
+        shape = await store.io(store.shape, info.shape)
+        return RunLog(past, shape), [older.run_id for older in runs[1:]]
+
+    async def _as_it_began(self, info: RunInfo) -> Progress:
+        return Progress.of((await self.store.io(self.store.records, info.run_id))[:1])
 
     def _on_thread(self, thread: str, *statuses: str) -> list[RunInfo]:
         return self.store.runs(flow=self.graph.name, thread=thread, statuses=statuses, limit=2)

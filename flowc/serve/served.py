@@ -48,7 +48,7 @@ class Served:
 
     def outputs(self, result: FlowResult[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The outputs to report, and to give as the result."""
-        state = result.to_dict()["state"]
+        state = result.shown_output()
         return masked(state), state
 
     def executions(self) -> Executions:

@@ -127,6 +127,13 @@ class Codec:
         name = self.classes.name(value.__class__)
         return {"$": tag, "class": name, "v": encode(content, masked=masked, depth=depth)}
 
+    def decode_leniently(self, data: Json) -> Any:
+        """For showing: plain content stands in for a class that has changed, or is not loaded."""
+        try:
+            return self.decode(data)
+        except Unstorable:
+            return self.decode(data, loose=True)
+
     def decode(self, data: Json, *, loose: bool = False, doubts: list[str] | None = None) -> Any:
         """The value that `encode` was given. A field that its class has gained takes its default.
 
@@ -212,6 +219,12 @@ def thaw(value: Any) -> Any:
 def content_of(record: Any) -> Any:
     """A model's or a dataclass's fields by name, or a root model's value."""
     return record.root if isinstance(record, RootModel) else _public(records.parts(record))
+
+
+def as_text(value: Any) -> str:
+    """A value as a model reads it: the same in every process, and with secrets masked."""
+    data = plain(value)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 def plain(value: Any, content: Callable[[Any], Any] = content_of) -> Json:

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 
 from flowc.errors import InvalidUpdate, Unstorable, a_type, did_you_mean, explain
 from flowc.state import records
@@ -101,14 +108,24 @@ class Field:
 
 
 class Schema:
-    """A state model with its merge rules and its codec."""
+    """A state model with its merge rules, its codec, and the fields that callers set and get."""
 
-    def __init__(self, model: type[BaseModel], rules: Mapping[str, Merge] | None = None) -> None:
+    def __init__(
+        self,
+        model: type[BaseModel],
+        rules: Mapping[str, Merge] | None = None,
+        inputs: Collection[str] | None = None,
+        outputs: Collection[str] | None = None,
+    ) -> None:
         self.model = model
         rules = declared_rules(model) if rules is None else rules
         self.fields = {
             name: Field(model, name, rules.get(name, Merge.replace)) for name in model.model_fields
         }
+        self.inputs, self.outputs = (
+            {name: field for name, field in self.fields.items() if some is None or name in some}
+            for some in (inputs, outputs)
+        )
         self.input_names = input_names(model)
         self.codec = Codec()
         self.codec.classes.learn(model)
@@ -135,6 +152,22 @@ class Schema:
             name: f"{outline(field.annotation)}, {field.rule}"
             for name, field in self.fields.items()
         }
+
+    @cached_property
+    def input_model(self) -> type[BaseModel]:
+        """For schemas and forms. The state's own model is what validates an input."""
+        return self._narrowed(self.inputs, "Input")
+
+    @cached_property
+    def output_model(self) -> type[BaseModel]:
+        return self._narrowed(self.outputs, "Output")
+
+    def _narrowed(self, names: Collection[str], suffix: str) -> type[BaseModel]:
+        model = self.model
+        if len(names) == len(self.fields):
+            return model
+        infos: Any = {k: (v.annotation, v) for k, v in model.model_fields.items() if k in names}
+        return create_model(model.__name__ + suffix, __config__=model.model_config, **infos)
 
     def instance(self, values: Values, *, frozen: bool = True) -> Any:
         """The model around these values, which are not validated again."""

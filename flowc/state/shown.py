@@ -31,6 +31,11 @@ def shown_state(schema: Schema, values: Values) -> dict[str, Json]:
     return dict(shown(shown_fields(schema, values, values)))
 
 
+def shown_output(schema: Schema, values: Values) -> dict[str, Json]:
+    """The part of `shown_state` that the flow's callers get."""
+    return dict(shown(shown_fields(schema, values, {k: values[k] for k in schema.outputs})))
+
+
 def hides_fields(schema: Schema) -> bool:
     return bool(_customised_fields(schema.model))
 

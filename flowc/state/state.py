@@ -70,7 +70,7 @@ class State:
         fields, validator = schema.model.model_fields, schema.model.__pydantic_validator__
         needed = {k: v for k, v in kept.items() if schema.spans_fields or fields[k].is_required()}
         try:
-            if isinstance(input, schema.model) and not kept:
+            if isinstance(input, schema.model) and not kept and schema.inputs == schema.fields:
                 model = input
             elif source is None:
                 model = validator.validate_python(given | needed if needed else given, by_name=True)
@@ -95,12 +95,18 @@ class State:
         cls, schema: Schema, remembered: Values, given: dict[str, Any], source: JsonData | None
     ) -> Values:
         """The remembered fields with their input merged on, which is taken out of `given`."""
-        past, names = cls(schema, dict(schema.codec.freeze(remembered))), schema.input_names
+        names = schema.input_names
         onto = {names[key]: given.pop(key) for key in list(given) if names[key] in remembered}
         onto = {name: source.part(data) for name, data in onto.items()} if source else onto
+        return cls.merged_onto(schema, remembered, onto)
+
+    @classmethod
+    def merged_onto(cls, schema: Schema, some: Values, writes: Mapping[str, Any]) -> Values:
+        """`some` fields after the writes, each checked by itself. Raises `InputError`."""
+        past = cls(schema, dict(schema.codec.freeze(some)))
         changes: Changes = {}
         try:
-            updates = [("input", schema.check(onto, past.values))]
+            updates = [("input", schema.check(writes, past.values))]
             for field in past._combine(updates, changes):
                 past._check(field, changes, updates, True)
         except InvalidUpdate as error:
@@ -289,7 +295,9 @@ def apply_delta(stored: dict[str, Json], delta: Mapping[str, Json]) -> None:
 def _given(schema: Schema, input: Any) -> dict[str, Any]:
     if isinstance(input, BaseModel):
         fields, given = input.__class__.model_fields, input.model_fields_set
-        input = {k: v for k, v in input if k in given or (k in fields and v != fields[k].default)}
+        # A value from a default factory cannot be told from one that was changed in place.
+        known = {k: v for k, v in fields.items() if k in schema.inputs or not v.default_factory}
+        input = {k: v for k, v in input if k in given or (k in known and v != known[k].default)}
     elif input is None:
         input = {}
     elif type(input) is not dict and not isinstance(input, Mapping):
@@ -299,8 +307,13 @@ def _given(schema: Schema, input: Any) -> dict[str, Any]:
         )
     for key in input:
         if key not in schema.input_names:
-            fix = did_you_mean(key, schema.fields)
+            fix = did_you_mean(key, schema.inputs)
             raise InputError(f"Invalid input: {schema.model.__name__} has no field {key!r}. {fix}")
+        if schema.input_names[key] not in schema.inputs:
+            raise InputError(
+                f"Invalid input: {key!r} is not an input of this flow, which takes "
+                f"{', '.join(schema.inputs) or 'none'}. Leave it out, or add it to inputs=."
+            )
     return dict(input)
 
 

@@ -54,7 +54,7 @@ class RunInfo:
 class Store(ABC):
     """Any thread may call these. Failures raise `StoreError`."""
 
-    #: Whether runs outlive the process. Only such a store is given records.
+    #: Whether runs outlive the process. Only such a store is given all their records.
     durable = False
 
     @cached_property

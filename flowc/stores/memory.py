@@ -17,6 +17,7 @@ class MemoryStore(Store):
         self._threads: dict[str | None, dict[str, RunInfo]] = {}
         self._shapes: dict[str, Shape] = {}
         self._claims: dict[str, object] = {}
+        self._records: dict[str, list[Record]] = {}
 
     def create(self, info: RunInfo, shape: Shape, first: Record | None) -> bool:
         if info.run_id in self._runs:
@@ -55,8 +56,15 @@ class MemoryStore(Store):
 
     def delete(self, *run_ids: str) -> None:
         for run_id in run_ids:
+            self._records.pop(run_id, None)
             if (info := self._runs.pop(run_id, None)) and info.thread is not None:
                 del self._threads[info.thread][run_id]
+
+    def append(self, run_id: str, record: Record) -> None:
+        self._records.setdefault(run_id, []).append(record)
+
+    def records(self, run_id: str) -> list[Record]:
+        return self._records.get(run_id, [])
 
     def claim(self, key: str, wait: float = 0) -> Release | None:
         token = object()

@@ -109,48 +109,77 @@ class Executor(Batches):
 
     async def execute(self, call: ToolCall, site: Site) -> Any:
         """The pipeline."""
-        tool, given, secrets = call.tool, call.args, site.secrets
-        outcome: Outcome = "refused"
         try:
-            limit = 1 if tool.once_per_run else tool.max_calls
-            site.ledger.admit(tool.name, site.counted_id(call), limit, self.max_calls)
-            outcome = "invalid"
-            call.args = tool.validate(call.source or given)
-            outcome = "answered"
-            if tool.takes_secrets:
-                secrets.collect(call.args)
-            if site.listeners:
-                site.notify("tool.started", call, data=secrets.redact_within(dict(call.args)))
-            raw = site.result_before_hooks()
-            if raw is NOTHING and self.before_tool:
-                raw = await self._hooked_answer(call)
-            cache = key = None
-            if raw is NOTHING:
-                if site.was_answered(call) or (
-                    tool.confirm and await resolved(tool.needs_approval(call.args))
-                ):
-                    call.args = await site.approved_args(call, given, self.approval)
-                if tool.cache:
-                    cache, key = self._cache_slot(call)
-                    outcome, raw = "cached", cache.get(key, NOTHING)
-            if raw is NOTHING:
-                outcome = "ok"
-                raw = await with_retries(lambda n: self._attempt(call, site, n), tool, self.clock)
-                self._enter(call, site, outcome, tool.usage(raw))
-                if self.after_tool:
-                    await site.keep(raw)
-            result = raw if cache is None else copy.deepcopy(raw)
-            for hook in self.after_tool:
-                result = _replaced(await resolved(hook(call, result)), result)
+            if site.is_observed:
+                result = await self._observed(call, site)
+            else:
+                result = await self._carry_out(call, site, await self._admit(call, site))
         except (Exception, Paused, asyncio.CancelledError) as error:
-            self._break_off(call, site, outcome, error)
+            self._break_off(call, site, site.outcome, error)
             raise
-        self._enter(call, site, outcome, Usage())
-        if cache is not None and outcome == "ok":
-            cache[key] = raw
+        self._enter(call, site, site.outcome, Usage())
         if site.listeners:
-            secrets.collect(result)
-            site.notify("tool.finished", call, data=secrets.redact_within(result))
+            site.secrets.collect(result)
+            site.notify("tool.finished", call, data=site.secrets.redact_within(result))
+        return result
+
+    async def _admit(self, call: ToolCall, site: Site) -> Any:
+        """Guards, validation, hooks and approval. It gives `NOTHING` if the tool is to run."""
+        tool, given, secrets = call.tool, call.args, site.secrets
+        limit = 1 if tool.once_per_run else tool.max_calls
+        site.ledger.admit(tool.name, site.counted_id(call), limit, self.max_calls)
+        site.outcome = "invalid"
+        call.args = tool.validate(call.source or given)
+        site.outcome = "answered"
+        if tool.takes_secrets:
+            secrets.collect(call.args)
+        if site.listeners:
+            site.notify("tool.started", call, data=secrets.redact_within(dict(call.args)))
+        raw = site.result_before_hooks()
+        if raw is NOTHING and (self.before_tool or site.is_observed):
+            raw = await self._hooked_answer(call, site)
+        if raw is NOTHING and (
+            site.was_answered(call)
+            or (tool.confirm and await resolved(tool.needs_approval(call.args)))
+        ):
+            call.args = await site.approved_args(call, given, self.approval)
+        return raw
+
+    async def _carry_out(self, call: ToolCall, site: Site, raw: Any) -> Any:
+        """The cache, the attempts and the hooks that follow, unless `raw` is the answer."""
+        tool, cache, key = call.tool, None, None
+        if raw is NOTHING and tool.cache:
+            cache, key = self._cache_slot(call)
+            site.outcome, raw = "cached", cache.get(key, NOTHING)
+        if raw is NOTHING:
+            site.outcome = "ok"
+            raw = await with_retries(lambda n: self._attempt(call, site, n), tool, self.clock)
+            self._enter(call, site, "ok", tool.usage(raw))
+            if self.after_tool:
+                await site.keep(raw)
+        result = raw if cache is None else copy.deepcopy(raw)
+        for hook in self.after_tool:
+            result = _replaced(await resolved(hook(call, result)), result)
+        if cache is not None and site.outcome == "ok":
+            cache[key] = raw
+        return result
+
+    async def _observed(self, call: ToolCall, site: Site) -> Any:
+        """Observers are not told of a call that waits for approval, as it will come again."""
+        refusal, raw = None, NOTHING
+        try:
+            raw = await self._admit(call, site)
+        except Exception as error:
+            refusal = error
+
+        async def proceed() -> Any:
+            if refusal:
+                raise refusal
+            return await self._carry_out(call, site, raw)
+
+        result = await site.around(call, proceed)
+        if site.outcome == "ok" and not site.is_entered:  # one has answered in an error's place
+            site.outcome = "answered"
         return result
 
     def _break_off(self, call: ToolCall, site: Site, stage: Outcome, error: BaseException) -> None:
@@ -176,8 +205,8 @@ class Executor(Batches):
             return self.intercept(call, partial(site.invoke, call))
         return site.invoke(call)
 
-    async def _hooked_answer(self, call: ToolCall) -> Any:
-        for hook in self.before_tool:
+    async def _hooked_answer(self, call: ToolCall, site: Site) -> Any:
+        for hook in (site.before_call, *self.before_tool):
             if (answer := await resolved(hook(call))) is not None:
                 return _replaced(answer, None)
         return NOTHING

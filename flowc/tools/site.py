@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowc.errors import ApprovalDenied, ApprovalPending, a_type
 from flowc.events import Event, EventType, Listener, publish
@@ -16,12 +16,22 @@ from flowc.state.json_data import JsonData
 from flowc.state.secrets import Secrets
 from flowc.tools.clock import Clock
 from flowc.tools.functions import as_async, resolved, start_thread, thread_ended
-from flowc.tools.ledger import Ledger
+from flowc.tools.ledger import Ledger, Outcome
 from flowc.tools.retry import timeouts_held
 from flowc.tools.tool import Tool
 
 #: Stands for no result, as None is one.
 NOTHING: Any = object()
+
+
+class MessagePlace(NamedTuple):
+    """Where a conversation puts the message that a call gives: a model's reply, or a result."""
+
+    #: The field of the run's own state that it will be in, if any.
+    field: str | None
+    position: int
+    #: For a result, the id under which the model asked for it.
+    tool_call_id: str | None = None
 
 
 @dataclass(slots=True)
@@ -39,6 +49,8 @@ class ToolCall:
     branch: str = field(default="", repr=False)
     #: The arguments, if they came as JSON.
     source: JsonData | None = field(default=None, repr=False)
+    #: Set if a conversation makes the call.
+    message: MessagePlace | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -53,6 +65,7 @@ class ToolContext:
     id: str
     attempt: int
     deps: Any = None
+    native: Any = None
     streaming: bool = False
 
     @property
@@ -89,6 +102,10 @@ class Site:
     result: Any = NOTHING
     #: Whether the tool's run is in the ledger.
     is_entered = False
+    #: How the call would be entered there, as far as it has got.
+    outcome: Outcome = "refused"
+    #: Whether `before_call` and `around` have anything to do.
+    is_observed = False
     _attempt = 0
     _thread: Future[Any] | None = None
 
@@ -101,6 +118,12 @@ class Site:
     def notify(self, type: EventType, call: ToolCall, **details: Any) -> None:
         details |= {"id": call.id, "tool": call.name, "secrets": self.secrets}
         publish(Event(type, call.run_id, self.clock.now(), **details), self.listeners)
+
+    async def before_call(self, call: ToolCall) -> Any:
+        """An observer's answer in the tool's place, or None."""
+
+    def around(self, call: ToolCall, proceed: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        return proceed()
 
     def counted_id(self, call: ToolCall) -> str:
         """The id by which guards count the call: an earlier call's, if it takes over from that."""

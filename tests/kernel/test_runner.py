@@ -195,12 +195,12 @@ async def test_a_thread_remembers_and_takes_one_run_at_a_time(store):
         return (await runner.resume(paused.run_id, {paused.pending[0].id: Approve()})).state
 
     assert await turn("one") == State(n=1, log=["one"])
-    abandoned = await runner.run({"log": ["dropped"]}, thread="t")
+    abandoned = await runner.run({"log": ["canceled"]}, thread="t")
     with pytest.raises(ThreadBusy, match=abandoned.run_id):
         await runner.run(thread="t")
     assert await turn(["else"], "other") == State(n=1, log=["else"])
     await runner.cancel(abandoned.run_id)
-    assert await turn("two") == State(n=1, log=["one", "two"])
+    assert await turn("two") == State(n=1, log=["one", "canceled", "two"])
     with pytest.raises(ResumeError, match="moved on"):
         await runner.resume(abandoned.run_id)
 

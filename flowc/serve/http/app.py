@@ -40,7 +40,7 @@ def create_app(service: TaskService, access: Access | None = None) -> FastAPI:
     # It supplies Swagger UI's files. Its docs page has an inline script, so ours stands in.
     app = FastAPIOffline(None, None, title="flowc", version=version("flowc"), lifespan=lifespan)
     app.state.service = service
-    flows = flow_routes(graph for graph, _ in service.catalog.flows.values())
+    flows = flow_routes([graph for graph, _ in service.catalog.flows.values()])
     for router in (runtime_js.router, ai4j.router, flows, tasks.router):
         app.include_router(router)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -14,8 +14,9 @@ from flowc.serve.http.messages import read_json, reply, service_of, takes
 from flowc.state.json_data import JsonData, read_number
 
 
-def flow_routes(graphs: Iterable[FlowGraph]) -> APIRouter:
+def flow_routes(graphs: Collection[FlowGraph]) -> APIRouter:
     router = APIRouter(tags=["Flows"])
+    descriptions = {graph.name: graph.description for graph in graphs}
     schemas = {graph.name: _input_schema(graph) for graph in graphs}
 
     @router.get("/flows")
@@ -27,6 +28,7 @@ def flow_routes(graphs: Iterable[FlowGraph]) -> APIRouter:
             f"/flows/{name}/run",
             status_code=202,
             summary=f"Start {name}",
+            description=descriptions[name],
             operation_id=f"run_{name}",
             response_description="The `id` of the task, which has been stored.",
             openapi_extra=takes(schema),
@@ -52,7 +54,7 @@ def _input_schema(graph: FlowGraph) -> dict[str, Any]:
     # Its models stay inside it, so those of two flows cannot clash.
     here = f"#/paths/~1flows~1{graph.name}~1run/post/requestBody/content/application~1json/schema"
     try:
-        schema = graph.state.model_json_schema(ref_template=here + "/$defs/{model}")
+        schema = graph.schema.input_model.model_json_schema(ref_template=here + "/$defs/{model}")
     except PydanticUserError:  # a field has no JSON form
         return {"type": "object"}
     for model in (schema, *schema.get("$defs", {}).values()):

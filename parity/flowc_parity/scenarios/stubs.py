@@ -92,7 +92,8 @@ def _fits(stub: Stub, call: ToolCall) -> bool:
 
 
 def _model_reply(value: Any) -> Any:
-    from flowc.models.protocol import ModelReply, as_text
+    from flowc.models.protocol import ModelReply
+    from flowc.state.codec import as_text
 
     is_whole = isinstance(value, Mapping) and value.keys() & {"tool_calls", "finish"}
     return value if is_whole or isinstance(value, ModelReply) else ModelReply(as_text(value))

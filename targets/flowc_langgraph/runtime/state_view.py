@@ -13,7 +13,6 @@ from flowc.engine import (
     Run,
     RunLog,
     StoreError,
-    Unstorable,
     UsageError,
     Values,
     apply_delta,
@@ -69,7 +68,9 @@ class StateView:
         delta: dict[str, Any] = {}
         written = self._written = self._written or {}
         for name, change in record["changes"].items():
-            change = delta[name] = {key: self._decode(part) for key, part in change.items()}
+            change = delta[name] = {
+                key: self._codec.decode_leniently(part) for key, part in change.items()
+            }
             if "set" in change:
                 written[name] = change["set"]
             else:
@@ -96,7 +97,9 @@ class StateView:
             self._call.fault = error
             return {}
         stored, fields = log.progress.values, self._program.graph.schema.fields
-        return {name: self._decode(stored[name]) for name in fields if name in stored}
+        return {
+            name: self._codec.decode_leniently(stored[name]) for name in fields if name in stored
+        }
 
     def _check_resumable(self, log: RunLog) -> None:
         """LangGraph would take a run whose next node is gone as finished, and return its state."""
@@ -110,12 +113,6 @@ class StateView:
                 f"Run {past.run_id!r} has stopped at a node that the graph no longer has: "
                 f"{'; '.join(differences(log.shape, shape))}. Undo the change, or use a new thread."
             )
-
-    def _decode(self, data: Json) -> Any:
-        try:
-            return self._codec.decode(data)
-        except Unstorable:  # its class has changed, or is not loaded yet
-            return self._codec.decode(data, loose=True)
 
 
 def no_outside_updates() -> UsageError:

@@ -32,7 +32,7 @@ class TemporalTarget(Target):
             "activities": [_activity(name) for name in graph.nodes],
         }
         files = ("workflow.py", "worker.py")
-        return Project({f: source.render(__package__, f"{f}.jinja", **names) for f in files})
+        return Project({f: source.render(__package__, f"{f}.jinja", None, **names) for f in files})
 
     def runner(self, module: ModuleType, **options: Unpack[RunnerOptions]) -> Runner[Any]:
         from flowc_temporal.client.runner import TemporalRunner

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -25,6 +25,7 @@ from flowc_temporal.runtime.log import ActivityInput, ActivityResult
 from flowc_temporal.runtime.payloads import ROOM
 from flowc_temporal.runtime.reporting import Reporter
 
+T = TypeVar("T")
 #: Seconds between looks for finished work, which a heartbeat then keeps.
 BEAT = 0.1
 _current: ContextVar[Attempt] = ContextVar("attempt")
@@ -47,6 +48,12 @@ def failure_of(error: BaseException, secrets: Secrets, *details: Any) -> Applica
     ours = isinstance(error, FlowcError)
     message = secrets.redact(str(error)) if ours else secrets.describe(error)
     return ApplicationError(message, *details, type=type(error).__name__, non_retryable=True)
+
+
+def _unlogged(future: asyncio.Future[T]) -> asyncio.Future[T]:
+    """asyncio would log its error, if whoever waits for it has been cancelled by then."""
+    future.add_done_callback(lambda _: future.cancelled() or future.exception())
+    return future
 
 
 class Attempt(Reporter):
@@ -89,7 +96,7 @@ class Attempt(Reporter):
     async def save(self) -> None:
         """Returns once the server has the journal so far. Call it from the work."""
         saving = asyncio.run_coroutine_threadsafe(self._save(len(self.records)), self._workers_loop)
-        await asyncio.shield(asyncio.wrap_future(saving))
+        await asyncio.shield(_unlogged(asyncio.wrap_future(saving)))
 
     async def reported(self) -> ActivityResult:
         """Heartbeats until the work reports."""
@@ -106,8 +113,7 @@ class Attempt(Reporter):
             self._has_news = True
 
     async def _beat_until_reported(self) -> ActivityResult:
-        finished = asyncio.wrap_future(self.finished)
-        finished.add_done_callback(lambda _: finished.cancelled() or finished.exception())
+        finished = _unlogged(asyncio.wrap_future(self.finished))
         longest_silence = (self.info.heartbeat_timeout or lost_after()).total_seconds() / 2
         while not finished.done():
             try:

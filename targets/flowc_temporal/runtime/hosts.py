@@ -27,6 +27,7 @@ from flowc.engine import (
     Supersteps,
     digest,
     open_run,
+    trace,
 )
 from flowc_temporal.compile.names import is_listed
 from flowc_temporal.runtime.attempt import Attempt
@@ -161,6 +162,7 @@ class WorkerHost(Host):
         attempt.payloads.secrets = run.session.secrets
         attempt.records.append(run.first_record())
         run.session.sinks.append(attempt.records.append)
+        trace(run, is_whole=False)
         return run
 
     async def steps_for(self, attempt: Attempt) -> Supersteps:
@@ -196,6 +198,7 @@ class WorkerHost(Host):
             session.listeners.append(partial(attempt.note_event, session.codec))
         session.save, session.late_results = attempt.save, PayloadLateResults(attempt.payloads)
         session.spread = WorkflowDispatcher(run, attempt, execution, replica.pace)
+        trace(run, is_whole=False)
         return run
 
     def _catch_up(self, replica: _Replica, options: Options, records: list[Record]) -> None:

@@ -100,8 +100,5 @@ def take_note(run: Run, note: Any) -> None:
     session = run.session
     session.rejected.update(note.get("rejected", ()))
     if "event" in note:
-        try:
-            details = session.codec.decode(note["event"])
-        except Unstorable:  # its class is loaded only on the worker
-            details = session.codec.decode(note["event"], loose=True)
+        details = session.codec.decode_leniently(note["event"])
         publish(Event(**details, secrets=session.secrets), session.listeners)

@@ -12,8 +12,9 @@ _MESSAGE_ROOM = 10_000
 
 
 def shown_result(run: Run, tag: str) -> dict[str, Any]:
-    """As `FlowResult.to_dict`. The largest fields give way to their size until the rest fits."""
-    shown = run.result().to_dict()
+    """As `FlowResult.to_dict`, with only outputs. The largest give way to their size, to fit."""
+    result = run.result()
+    shown = result.to_dict() | {"state": result.shown_output()}
     state, room = shown["state"], _ROOM
     for size, name in sorted((len(dumps(value)), name) for name, value in state.items()):
         if (room := room - size) < 0:

@@ -72,7 +72,7 @@ def a_pause_on_a_later_turn(kit: Kit) -> Flow[Any]:
     Cancel(),
     canceled("a", out=["x", "re x", "y"], text="broken", also="broken"),
     say("z"),
-    replied("x", "re x", "z", "re z"),
+    replied("x", "re x", "y", "z", "re z"),
 )
-def a_canceled_turn_is_forgotten(kit: Kit) -> Flow[Any]:
+def a_canceled_turn_is_kept(kit: Kit) -> Flow[Any]:
     return chat(kit)

@@ -32,6 +32,7 @@ from flowc_parity.random_flows.effects.trials import Trial
 #: A node's timeout at first, in seconds. It grows with each timeout that fails the run.
 _TIMEOUT = 0.03
 _MOST_STRETCHES = 300
+_STARVED = "A node has timed out on every resume."
 _ON_PURPOSE = ("Broken: ", "ModelError: The model is down", f"{TimedOut.__name__}: ")
 #: Without flowc's store, only its own process knows what has become of a sync tool's thread.
 _UNFOUND = re.compile(r"the call (\S+) cannot be used. It was still running in another process")
@@ -44,8 +45,8 @@ class _Play:
     folder: str
     run_id: str
     runner: bool
+    timeout: float
     edition: int = 0
-    timeout: float = _TIMEOUT
     #: The calls whose threads a stretch could not find, once for each such stretch.
     unfound: list[str] = field(default_factory=list)
 
@@ -54,7 +55,7 @@ class _Play:
 
     def open(self) -> Client:
         store = Path(self.folder, "runs.db") if self.trial.stored else None
-        flow = build(self.trial, self.edition, self.timeout if self.trial.stored else 8 * _TIMEOUT)
+        flow = build(self.trial, self.edition, self.timeout)
         return open_client(flow, self.target, runner=self.runner, store=store, executor=EXECUTOR)
 
     async def stretch(self, client: Client) -> FlowResult[Any]:
@@ -78,8 +79,16 @@ class _Play:
 
 async def play(trial: Trial, target: str, *, runner: bool = False) -> list[str]:
     """What went wrong. Empty if each effect happened once. Raises `Inexpressible`."""
+    if trial.stored:
+        return await _play(trial, target, runner, _TIMEOUT)
+    # Its flow cannot be deployed anew with a longer timeout, and a busy machine may need one.
+    found = await _play(trial, target, runner, 8 * _TIMEOUT)
+    return await _play(trial, target, runner, 80 * _TIMEOUT) if found == [_STARVED] else found
+
+
+async def _play(trial: Trial, target: str, runner: bool, timeout: float) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="flowc-", ignore_cleanup_errors=True) as folder:
-        playing = _Play(trial, target, folder, f"run_{uuid.uuid4().hex[:12]}", runner)
+        playing = _Play(trial, target, folder, f"run_{uuid.uuid4().hex[:12]}", runner, timeout)
         with closing(Diary(playing.diary_path)) as diary:
             try:
                 async with asyncio.timeout(5 * PATIENCE):
@@ -89,6 +98,9 @@ async def play(trial: Trial, target: str, *, runner: bool = False) -> list[str]:
                 raise
             except Exception as error:
                 return [f"raised {type(error).__name__}: {error}"]
+            if result.error and result.error.kind == "timeout":
+                made = sum(note[:2] == ("effect", "ticket") for note in diary.notes)
+                return [_STARVED, *faults(diary.notes, (), made)]
             if result.status != "done":
                 return [f"The run is {result.status}: {result.error and result.error.message}"]
             labels = list(undisturbed(trial))

@@ -14,7 +14,7 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../support/shapes.py:nested_loops",
-        shape="e40705142b30f938",
+        shape="103974b5cc037ecc",
     ):
         from support.shapes import Trip, again, count, first, last
     return FlowGraph(

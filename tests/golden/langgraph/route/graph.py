@@ -14,7 +14,7 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../support/shapes.py:route",
-        shape="1ce00d4beb6f73bc",
+        shape="45654114d2f29bd4",
     ):
         from support.shapes import Trip, count, last, left, odd_or_even, right
     return FlowGraph(

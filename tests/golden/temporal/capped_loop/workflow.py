@@ -15,7 +15,7 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../support/shapes.py:capped_loop",
-        shape="0d0e6af8bd901432",
+        shape="fbb7a4285f96d17d",
     ):
         from support.shapes import Trip, again, count, last
     return FlowGraph(

@@ -15,7 +15,7 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../support/shapes.py:fan_out",
-        shape="b614bdf27ded3c06",
+        shape="cd9a362ad0aaf717",
     ):
         from support.shapes import Trip, first, last, left, right
     return FlowGraph(

@@ -15,9 +15,28 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../support/shapes.py:sub_flow",
-        shape="f6f5c0324cf40862",
-    ) as source:
-        from support.shapes import Trip, count
+        shape="324643f682f6dfc9",
+    ):
+        from support.shapes import Trip, count, first, last, left, right
+
+    def define_gates() -> FlowGraph:
+        return FlowGraph(
+            "gates",
+            Trip,
+            merges={"n": Merge.replace, "trail": Merge.append},
+            nodes=[
+                Node("first", first, to=["left", "right"]),
+                Node("left", left, pause=True, to=["last"]),
+                Node("right", right, to=["last"]),
+                Node(
+                    "last",
+                    last,
+                    pause=lambda state: {"trail": state.trail},
+                    to=[END],
+                ),
+            ],
+        )
+
     return FlowGraph(
         "sub_flow",
         Trip,
@@ -26,10 +45,9 @@ def define() -> FlowGraph:
             Node(
                 "inner",
                 SubFlow(
-                    source.nodes["inner"].action.flow,  # flow gates
-                    input=source.nodes["inner"].action.input,  # lambda s: {'n': s.n}
-                    # lambda s: {'trail': s.trail}
-                    output=source.nodes["inner"].action.output,
+                    define_gates(),
+                    input=lambda s: {"n": s.n},
+                    output=lambda s: {"trail": s.trail},
                 ),
                 to=["count"],
             ),

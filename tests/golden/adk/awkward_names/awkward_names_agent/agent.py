@@ -21,8 +21,8 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../../support/shapes.py:awkward_names",
-        shape="f26b46aa963a067d",
-    ) as source:
+        shape="2d0963b919c392e5",
+    ):
         from support.shapes import State, first, further, last, left, right
     return FlowGraph(
         "awkward_names",
@@ -33,11 +33,7 @@ def define() -> FlowGraph:
             Node("a2", left, to=["class"]),
             Node("a10", right, to=["class"]),
             Node("class", further, to=["trail"]),
-            Node(
-                "trail",
-                source.nodes["trail"].action,  # lambda state: {'configurable': 1}
-                to=["configurable"],
-            ),
+            Node("trail", lambda state: {"configurable": 1}, to=["configurable"]),
             Node("configurable", last, to=[END]),
         ],
     )

@@ -21,7 +21,7 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../../support/shapes.py:chain",
-        shape="a528200bde0e0d13",
+        shape="5bdb39a1dc3d8e14",
     ):
         from support.shapes import Trip, count, first, last
     return FlowGraph(

@@ -21,7 +21,7 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../../support/shapes.py:chained_joins",
-        shape="42e78ef9a827e8ad",
+        shape="78f3bf4963636cd4",
     ):
         from support.shapes import Trip, count, first, further, last, left, right
     return FlowGraph(

@@ -21,8 +21,8 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../../support/shapes.py:gates",
-        shape="6aaf5cef6c503513",
-    ) as source:
+        shape="003b6b5fcfc88e95",
+    ):
         from support.shapes import Trip, first, last, left, right
     return FlowGraph(
         "gates",
@@ -32,13 +32,7 @@ def define() -> FlowGraph:
             Node("first", first, to=["left", "right"]),
             Node("left", left, pause=True, to=["last"]),
             Node("right", right, to=["last"]),
-            Node(
-                "last",
-                last,
-                # lambda state: {'trail': state.trail}
-                pause=source.nodes["last"].pause,
-                to=[END],
-            ),
+            Node("last", last, pause=lambda state: {"trail": state.trail}, to=[END]),
         ],
     )
 

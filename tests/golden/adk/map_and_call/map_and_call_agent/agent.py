@@ -21,8 +21,8 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../../support/shapes.py:map_and_call",
-        shape="d2ddd6826efc5c64",
-    ) as source:
+        shape="224307fa57176f0d",
+    ):
         from support.shapes import Batch, largest, measure
     return FlowGraph(
         "map_and_call",
@@ -40,12 +40,7 @@ def define() -> FlowGraph:
             ),
             Node(
                 "pick",
-                Call(
-                    largest,
-                    # lambda s: {'numbers': s.lengths}
-                    args=source.nodes["pick"].action.args,
-                    into="longest",
-                ),
+                Call(largest, args=lambda s: {"numbers": s.lengths}, into="longest"),
                 to=[END],
             ),
         ],

@@ -21,7 +21,7 @@ def define() -> FlowGraph:
     with load_source(
         __file__,
         "../../../../support/shapes.py:uneven_join",
-        shape="ffce462f3ac9957f",
+        shape="0161aa128d8f1230",
     ):
         from support.shapes import Trip, first, further, last, left, right
     return FlowGraph(
