@@ -20,7 +20,7 @@ from flowc import (
     compile_flow,
 )
 from flowc.loading import load_flow
-from flowc.models.protocol import as_text
+from flowc.state.codec import as_text
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TARGETS = ["local", "langgraph", "adk", "temporal"]
