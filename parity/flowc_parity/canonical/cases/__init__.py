@@ -30,6 +30,8 @@ GROUPS = [
     "plans",
     "threads",
     "models",
+    "conversations",
+    "interface",
 ]
 
 CASES: tuple[Case, ...] = tuple(
