@@ -214,3 +214,13 @@ def explain(error: ValidationError, *prefix: str) -> str:
             got += ". Is an `await` missing?"
         lines.append(f"{place}: {problem['msg']}{got}".removeprefix(": "))
     return "; ".join(lines) + (f"; and {len(found) - 5} more" if len(found) > 5 else "")
+
+
+def why_refused(error: Exception) -> str:
+    """What a failed validation says. pydantic lets a validator's other errors through."""
+    from pydantic import ValidationError
+
+    if isinstance(error, ValidationError):
+        return explain(error)
+    is_worded = isinstance(error, ValueError | FlowcError)
+    return str(error) if is_worded else f"{type(error).__name__}: {error}"

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
-from flowc.errors import FlowDefinitionError, ReplayError
+from flowc.errors import FlowDefinitionError, InputError, ReplayError
 from flowc.ir.graph import Action, FlowGraph, FlowLike, Mistake
 from flowc.ir.mistakes import signature_mistake
 from flowc.ir.shape import shape_of
@@ -19,8 +19,9 @@ from flowc.kernel.context import Context
 from flowc.kernel.frame import Frame
 from flowc.kernel.refit import refitted_state
 from flowc.state.codec import digest, thaw
-from flowc.state.schema import Schema, Valid, Values
+from flowc.state.schema import Schema, Valid, Values, invalid
 from flowc.state.state import State
+from flowc.state.validators import Functions
 from flowc.tools.functions import arity, resolved
 from flowc.tools.tool import Tool, ToolOptions
 
@@ -54,8 +55,14 @@ class SubFlow(Action):
             return writes if self.output else None
         parent, child = ctx.frame.state.schema.fields, self.graph.schema.fields
         passed = {name: getattr(state, name) for name in self.graph.schema.inputs if name in parent}
+        # Validators that change a value, as by escaping it, must not get it a second time.
         valid = {k: value for k, value in passed.items() if child[k].takes_as_valid(parent[k])}
-        given = {k: value for k, value in passed.items() if k not in valid}
+        shared = partial(self.graph.schema.shared_validators, other=ctx.frame.state.schema)
+        given = {
+            k: Valid(value, shared(k)) if shared(k) else value
+            for k, value in passed.items()
+            if k not in valid
+        }
         first, final = await self._driven(ctx, lambda: given, valid)
         if self.output:
             return await resolved(self.output(final))  # type: ignore[no-any-return]
@@ -67,8 +74,12 @@ class SubFlow(Action):
             if getattr(final, name) != value
             or (name not in passed and parent[name].kind in ("replace", "last"))
         }
-        # Validators that change a value, as by escaping it, must not get it a second time.
-        return {k: Valid(w) if parent[k].takes_as_valid(child[k]) else w for k, w in writes.items()}
+        for name, write in writes.items():
+            if parent[name].takes_as_valid(child[name]):
+                writes[name] = Valid(write)
+            elif shared(name):
+                writes[name] = Valid(write, shared(name))
+        return writes
 
     async def run_item(self, item: Any, state: Any, ctx: Context) -> Any:
         given = (item, state)[: self._item_arity]
@@ -130,7 +141,8 @@ class SubFlow(Action):
                 )
             state = State(schema, dict(schema.codec.freeze(session.codec.decode(stored["value"]))))
         else:
-            state = session.clock.first_state(ctx.id, schema, await resolved(make_input()), valid)
+            input, checked = _checked_apart(schema, await resolved(make_input()), valid or {})
+            state = session.clock.first_state(ctx.id, schema, input, checked)
         # Only a forced resume gets here under a changed model, and it may not have come this far.
         if stored and (session.is_forced or state.values.keys() != schema.fields.keys()):
             state, stored = refitted_state(schema, state.values), {}
@@ -161,6 +173,11 @@ class SubFlow(Action):
         return arity(self.input, 1, 2)
 
     @cached_property
+    def _checked_as_arguments(self) -> dict[str, Functions]:
+        schema = self.graph.schema
+        return {name: found for name in schema.inputs if (found := schema.type_validators(name))}
+
+    @cached_property
     def _default_tool(self) -> Tool[..., Any]:
         return self._make_tool({})
 
@@ -171,6 +188,8 @@ class SubFlow(Action):
                     f"Sub-flow {self.graph.name!r} is a tool only inside a run. Use a runner."
                 )
             given = {name: value for name, value in args.items() if value is not _DEFAULT}
+            for name in () if self.input else given.keys() & self._checked_as_arguments.keys():
+                given[name] = Valid(given[name], self._checked_as_arguments[name])
             result = await self._result(ctx, lambda: self.input(**given) if self.input else given)
             if self.output or self.graph.outputs is None:
                 return result
@@ -201,3 +220,17 @@ class SubFlow(Action):
 
 
 _DEFAULT = object()  # leaves a field to the model's own default
+
+
+def _checked_apart(schema: Schema, input: Any, valid: Values) -> tuple[Any, Values]:
+    """Takes the `Valid` values out of a child's input, and puts them through the checks left."""
+    if type(input) is not dict:
+        return input, valid
+    rest, checked = {k: v for k, v in input.items() if type(v) is not Valid}, dict(valid)
+    for name in [name for name in schema.fields if name in input and name not in rest]:
+        try:
+            value, beside = input[name], rest | checked
+            checked[name] = schema.whole_after(name, value.write, beside, value.passed)
+        except ValueError as error:
+            raise InputError(f"Invalid input: {invalid(name, error)}") from None
+    return rest, checked

@@ -41,8 +41,8 @@ def load_source(
         graph, origin = load_flow(reference, base, root)
         if Definition(graph).fingerprint != shape:
             raise StaleCode(
-                f"Flow {graph.name!r} has changed since {here.name} was generated from it. "
-                "Run `flowc compile` again."
+                f"Flow {graph.name!r} has changed since {here.name} was generated from it, "
+                "or another release of flowc generated that. Run `flowc compile` again."
             )
         _loaded[here] = origin.namespace(), base
         yield graph

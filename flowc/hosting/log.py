@@ -45,7 +45,7 @@ class RunLog:
 
     progress: Progress = field(default_factory=Progress)
     shape: Mapping[str, str] = field(default_factory=dict)
-    #: The remembered `values` of the thread's run before it, that run's `shape`, and its `drafts`.
+    #: Of the thread's run before it: remembered `values`, `shape`, `remember` and `drafts`.
     earlier: Json = None
     #: The run's `request_tag`, if it has one.
     tag: str = ""
@@ -103,7 +103,7 @@ class RunLog:
             earlier = None
         elif past.run_id:
             kept = {name: past.values[name] for name in graph.remember if name in past.values}
-            earlier = {"values": kept, "shape": dict(self.shape)}
+            earlier = {"values": kept, "shape": dict(self.shape), "remember": past.remember}
             drafts = drafts_in(past.journal, codec, closed=True)
             if drafts := {name: drafts[name] for name in kept if name in drafts}:
                 earlier["drafts"] = codec.encode(drafts)

@@ -72,6 +72,6 @@ def open_run(
 def _remembered(graph: FlowGraph, log: RunLog, how_to_force: str | None) -> Values:
     if (earlier := log.carried_over(graph).earlier) is None:
         return {}
-    past = Progress(values=earlier["values"])
+    past = Progress(values=earlier["values"], remember=earlier.get("remember", []))
     values = remembered_values(graph, past, earlier["shape"], how_to_force)
     return with_drafts(graph.schema, values, graph.schema.codec.decode(earlier.get("drafts", {})))

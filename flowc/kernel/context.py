@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
@@ -10,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter
 
-from flowc.errors import Unstorable, UsageError, explain
+from flowc.errors import Unstorable, UsageError, why_refused
 from flowc.events import EventType
 from flowc.kernel.calls import Call, Kind
 from flowc.kernel.drafts import draft
@@ -25,6 +24,7 @@ from flowc.requests import Answer, Paused, Request
 from flowc.state.codec import digest
 from flowc.state.hints import Hints
 from flowc.state.json_data import JsonData, validated, with_floats
+from flowc.state.records import with_own_classes
 from flowc.state.shown import shown
 from flowc.tools.functions import as_async
 from flowc.tools.site import MessagePlace, ToolCall
@@ -234,7 +234,7 @@ class Context:
         codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
         call, given = Call(kind, self._stem(tool.name, args), check=check), dict(args)
         if kind == "tool":
-            call.summary = self._summary(args)
+            call.summary, given = self._summary(args), with_own_classes(given)
             call.identity = lambda: (tool.identity, digest(codec.encode(args)))
             call.answers = message.position if message and message.field else None
 
@@ -260,8 +260,8 @@ class Context:
         if isinstance(reply := session.reply(id), Answer):
             try:
                 value = validated(adapter, hint, reply.value)
-            except ValidationError as error:
-                session.reject(id, explain(error))
+            except Exception as error:  # a validator may raise anything
+                session.reject(id, why_refused(error))
             else:
                 if session.rehearsal:
                     raise Paused(())
@@ -282,13 +282,11 @@ class Context:
         session = self.frame.session
         data = session.secrets.redact_within(data, afresh=type == "progress")
         emit = partial(session.emit, type, node=self.node, path=self.path, id=self.id, data=data)
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:  # in a sync function's thread
-            with suppress(RuntimeError):  # which may outlive the run
-                self.scope.loop.call_soon_threadsafe(emit)
-        else:
+        if self.scope.is_on_loop():
             emit()
+        else:
+            with suppress(RuntimeError):  # a sync function's thread may outlive the run
+                self.scope.loop.call_soon_threadsafe(emit)
 
 
 def _in_short(value: Any) -> str:

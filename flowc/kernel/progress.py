@@ -26,6 +26,7 @@ class Progress:
     status: str = "running"
     error: dict[str, Any] | None = None
     first_span: str = ""
+    remember: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> Progress:
@@ -39,6 +40,7 @@ class Progress:
         match record["type"]:
             case "begin":
                 vars(self).update(vars(Progress(record["run_id"], pending=list(record["pending"]))))
+                self.remember = record.get("remember", [])
                 apply_delta(self.values, record["changes"])
             case "snapshot" | "history":
                 vars(self).update(record["progress"])

@@ -20,6 +20,8 @@ class BeginRecord(TypedDict):
     pending: list[str]
     changes: Delta
     notes: NotRequired[dict[str, str]]
+    #: The fields that the flow remembers on a thread, if any.
+    remember: NotRequired[list[str]]
 
 
 @final

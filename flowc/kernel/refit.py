@@ -46,12 +46,14 @@ def remembered_values(graph: FlowGraph, past: Progress, shape: Shape, force: str
     Raises `ResumeError` if a remembered field may have been renamed, which would empty the thread.
     """
     fields = {part.split("'")[1] for part in shape if re.fullmatch(r"field '[^']*'", part)}
-    new = [name for name in graph.remember if name not in fields]
-    gone = sorted(fields - graph.schema.fields.keys())
+    new = [name for name in graph.remember if name not in (past.remember or fields)]
+    # A run in store format 1 does not say which fields it remembered.
+    gone = sorted({*past.remember} - {*graph.remember} or fields - graph.schema.fields.keys())
     if new and gone and force:
+        fate = "is no longer remembered" if gone[0] in graph.schema.fields else "was removed"
         raise ResumeError(
-            f"The flow has changed since the thread's last run: field {gone[0]!r} was removed, and "
-            f"the remembered field {new[0]!r} was added. If that is a renaming, undo it, or the "
+            f"The flow has changed since the thread's last run: field {gone[0]!r} {fate}, and "
+            f"field {new[0]!r} is newly remembered. If that is a renaming, undo it, or the "
             f"thread would lose what it holds. To go on with {new[0]!r} empty, run with {force}."
         )
     return stored_values(graph, past, shape, graph.remember)

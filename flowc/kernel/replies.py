@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from flowc.errors import InvalidUpdate, ResumeError, Unstorable, did_you_mean, explain
+from flowc.errors import InvalidUpdate, ResumeError, Unstorable, did_you_mean, explain, why_refused
 from flowc.kernel.frame import Frame, all_of
 from flowc.kernel.gates import as_update, combined
 from flowc.kernel.journal import FORCED
@@ -38,8 +38,8 @@ def check_replies(frame: Frame, open_ids: list[str], replies: Mapping[str, Reply
             )
         try:
             _check_reply(session, id, reply)
-        except (ValueError, Unstorable) as error:
-            why = explain(error) if isinstance(error, ValidationError) else error
+        except Exception as error:  # a validator may raise anything
+            why = session.secrets.redact(why_refused(error))
             raise ResumeError(f"Invalid answer to {id!r}: {why}") from None
     if any(isinstance(reply, Approve) and reply.edit for reply in replies.values()):
         try:

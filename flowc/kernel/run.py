@@ -133,12 +133,15 @@ class Run:
 
     def first_record(self) -> BeginRecord:
         """What a store needs of a run that has just begun."""
-        return {
+        record: BeginRecord = {
             "type": "begin",
             "run_id": self.id,
             "pending": [self.graph.start],
             "changes": self.frame.state.delta(),
         }
+        if self.graph.remember:
+            record["remember"] = list(self.graph.remember)
+        return record
 
     def progress(self) -> Progress:
         """The whole run as JSON. It costs as much as the state is large."""
@@ -155,6 +158,7 @@ class Run:
             self.status,
             self._stored_error(),
             self.first_span,
+            list(self.graph.remember),
         )
 
     @property

@@ -65,7 +65,7 @@ class Scope(Entries):
     def prepare(self, call: Call, work: Work) -> Coroutine[Any, Any, Any]:
         """Places the call now, in the order of the code, and not when its task starts."""
         _ = self._conductor
-        if self._is_on_loop():
+        if self.is_on_loop():
             self._place(call)
         self._unstarted[call] = coroutine = self._perform(call, work)
         return coroutine
@@ -84,7 +84,7 @@ class Scope(Entries):
             self._conductor.stop()
             raise Paused(())
 
-    def _is_on_loop(self) -> bool:
+    def is_on_loop(self) -> bool:
         try:
             return asyncio.get_running_loop() is self.loop
         except RuntimeError:  # a sync function is making the call, to return it
@@ -125,7 +125,7 @@ class Scope(Entries):
 
     async def _perform(self, call: Call, work: Work, *, in_root: bool = False) -> Any:
         self._unstarted.pop(call, None)
-        if not self._is_on_loop():  # a sync function awaits it on an event loop of its own
+        if not self.is_on_loop():  # a sync function awaits it on an event loop of its own
             moved = self._perform(call, work, in_root=True)
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(moved, self.loop))
         conductor = self._conductor

@@ -20,7 +20,7 @@ from flowc.kernel.records import Record, Sink
 from flowc.kernel.rehearsal import Rehearsal
 from flowc.kernel.spread import Spread
 from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
-from flowc.state.codec import Codec, Json
+from flowc.state.codec import Codec, Doubts, Json
 from flowc.state.sealing import Sealer, users_sealer
 from flowc.state.secrets import DepsSecrets, Secrets
 from flowc.tools.executor import Executor
@@ -170,19 +170,22 @@ class Session:
     def result_to_store(self, value: Any) -> Entry:
         """A call's `value` as JSON, or else why it is `unusable`."""
         try:
-            return {"value": self.codec.encode(value), **self._sealing}
+            data, types = self.codec.encode_with_types(value)
         except Unstorable as error:
             return {"unusable": str(error)}
+        return {"value": data, **({"types": types} if types else {}), **self._sealing}
 
     def stored_result(self, id: str, stored: Entry, *, is_final: bool = True) -> Any:
         """The inverse of `result_to_store`. `is_final` is false if a resume calls again."""
-        doubts: list[str] = []
+        doubts = Doubts(stored.get("types", {}))
         try:
             if "unusable" in stored:
                 raise Unstorable(stored["unusable"])
             value = self.codec.decode(stored["value"], doubts=doubts)
-            if doubts and not self.is_forced:
-                raise Unstorable(f"{doubts[0]}. Undo that, or resume with force=True (--force).")
+            if doubts.found and not self.is_forced:
+                raise Unstorable(
+                    f"{doubts.found[0]}. Undo that, or resume with force=True (--force)."
+                )
         except (Unstorable, ValueError) as error:  # the second is from an enum that has changed
             if not is_final:
                 raise Unstorable(f"The result of {id}: {error}") from None

@@ -100,7 +100,8 @@ class RunSite(Site):
         parameters = {name: hints.dump(hint) for name, hint in tool.parameters.items()}
         self._scope.note(self._call)
         expects = {"parameters": parameters, "open": tool.takes_any}
-        session.note_request(request, expects, is_whole=hints.are_whole)
+        is_whole = hints.are_whole and not (tool.is_remote and tool.schema)
+        session.note_request(request, expects, is_whole=is_whole)
 
     def _shown(self, call: ToolCall, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments and defaults, but for a default that is no data, such as a client."""
@@ -192,6 +193,8 @@ class RunSite(Site):
         session, attempts = self._session, call.attempts
 
         def ending() -> Ending:
+            if getattr(thread.exception(), "is_in_doubt", False):
+                return {"returned": {"unusable": "Its connection ended before its result came."}}
             if thread.exception() or inspect.isawaitable(result := thread.result()):
                 return {}
             usage = Usage()

@@ -25,14 +25,14 @@ class StoredLateResults(LateResults):
     def __init__(self, store: Store, run_id: str) -> None:
         super().__init__()
         self._store, self._run_id = store, run_id
+        self._unclaimed_since: dict[str, float] = {}
 
     def expect(self, name: str) -> Callable[[Ending], None]:
-        store, release = self._store, self._store.claim(_claim_key(name))
+        store, release = self._store, self._store.claim_unattended(_claim_key(name))
 
         def keep(ending: Ending) -> None:
             try:
-                is_kept = _patiently(partial(store.info, self._run_id))  # unless it was pruned
-                if ending and is_kept:
+                if _patiently(partial(store.info, self._run_id)):  # unless it was pruned
                     store.append(self._run_id, {"type": "late", "thread": name, "ending": ending})
                     _patiently(store.flush)
             except StoreError as error:  # the claim stays, so no other process repeats the call
@@ -46,12 +46,15 @@ class StoredLateResults(LateResults):
     async def look_up(self, name: str) -> Ending | Literal["running"]:
         store = self._store
         if (release := await store.claiming(store.claim, _claim_key(name))) is None:
+            self._unclaimed_since.pop(name, None)
             return "running"
         release()
-        records = await store.io(store.records, self._run_id)
-        return next(
-            (r["ending"] for r in records if r["type"] == "late" and r["thread"] == name), {}
-        )
+        for record in await store.io(store.records, self._run_id):
+            if record["type"] == "late" and record["thread"] == name:
+                return record["ending"]
+        # Its process may live, and be about to take back a claim that a connection has dropped.
+        since = self._unclaimed_since.setdefault(name, time.monotonic())
+        return "running" if time.monotonic() - since < store.time_to_retake else {}
 
 
 def _patiently(call: Callable[[], T]) -> T:

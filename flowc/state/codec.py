@@ -9,7 +9,8 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from enum import Enum
 from types import NoneType
@@ -20,6 +21,7 @@ from pydantic_core import to_jsonable_python
 
 from flowc.errors import Unstorable, a_type
 from flowc.state import records, secrets
+from flowc.state.changed_classes import field_types, refitted, retyped
 from flowc.state.classes import Classes
 from flowc.state.frozen import FrozenDict, FrozenList, frozen_dict, frozen_list
 from flowc.state.scalars import BY_TAG, SCALARS, is_text_class, with_standard_zone
@@ -52,11 +54,21 @@ def _too_deep() -> Unstorable:
     return Unstorable(f"The value holds itself, or is nested over {MAX_DEPTH} deep. Flatten it.")
 
 
+@dataclass
+class Doubts:
+    """Collects the changes of a stored value's classes that defaults do not make up for."""
+
+    #: As `encode_with_types` gave them.
+    types: Mapping[str, Json]
+    found: list[str] = field(default_factory=list)
+
+
 class Codec:
     """Freezes, encodes and decodes the values of one flow."""
 
     def __init__(self) -> None:
         self.classes = Classes()
+        self._records_encoded = 0
 
     def freeze(self, value: Any, depth: int = 0) -> Any:
         """A read-only copy that shares whatever is read-only already. Raises `Unstorable`."""
@@ -124,8 +136,15 @@ class Codec:
         tag, content = _unwrap(value)
         if tag == "secret" and masked:
             content = secrets.MASK
+        self._records_encoded += tag == "record"
         name = self.classes.name(value.__class__)
         return {"$": tag, "class": name, "v": encode(content, masked=masked, depth=depth)}
+
+    def encode_with_types(self, value: Any) -> tuple[Json, dict[str, Json]]:
+        """Also gives the field types of the value's classes, by which `Doubts` sees a change."""
+        before, data = self._records_encoded, self.encode(value)
+        names = () if self._records_encoded == before else sorted(set(_record_classes(data)))
+        return data, {name: field_types(self.classes.find(name)) for name in names}
 
     def decode_leniently(self, data: Json) -> Any:
         """For showing: plain content stands in for a class that has changed, or is not loaded."""
@@ -134,11 +153,10 @@ class Codec:
         except Unstorable:
             return self.decode(data, loose=True)
 
-    def decode(self, data: Json, *, loose: bool = False, doubts: list[str] | None = None) -> Any:
+    def decode(self, data: Json, *, loose: bool = False, doubts: Doubts | None = None) -> Any:
         """The value that `encode` was given. A field that its class has gained takes its default.
 
         With `loose`, the user's classes give way to their content, to be validated afresh.
-        `doubts` collects the changes of classes that defaults do not make up for.
         """
         if type(data) is list:
             return [self.decode(item, loose=loose, doubts=doubts) for item in data]
@@ -163,10 +181,18 @@ class Codec:
         if tag != "record":
             self.classes.include_secrets |= tag == "secret"
             return cls(content)
-        fields, doubt = records.refitted(cls, content)
-        if doubt and doubts is not None:
-            doubts.append(doubt)
+        fields, doubt = refitted(cls, content)
+        if doubts is not None:
+            doubts.found += [doubt] if doubt else []
+            doubts.found += retyped(cls, content, doubts.types.get(data["class"], {}))
         return records.build(cls, fields)
+
+
+def _record_classes(data: Json) -> Iterator[str]:
+    if type(data) is dict and data.get("$") == "record":
+        yield data["class"]
+    for part in data.values() if type(data) is dict else data if type(data) is list else ():
+        yield from _record_classes(part)
 
 
 def _tag_of(cls: type) -> str | None:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from abc import ABCMeta
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel
 
-from flowc.errors import Unstorable
 from flowc.state.frozen import FrozenFields, frozen_dict, refuse
 
 _set = object.__setattr__
@@ -91,61 +90,6 @@ def build(cls: Any, fields: dict[str, Any], *, frozen: bool = False) -> Any:
     return record
 
 
-def refitted(cls: Any, stored: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """Stored parts for a class that may have changed since: new fields take their defaults.
-
-    The text says what is doubtful, if a new field has no default or may be an old one renamed.
-    """
-    defaults = _defaults(cls)
-    if defaults.keys() <= stored.keys() and kind_of(cls) in ("model", "dataclass"):
-        return stored, ""
-    new = [name for name in defaults if name not in stored]
-    gone = [name for name in stored if name not in defaults and name[0] != "$"]
-    fields: dict[str, Any] = {}
-    for name, make in defaults.items():
-        if name in stored or make:
-            fields[name] = make(fields) if make and name in new else stored[name]
-    doubt = ""
-    if lacking := [name for name in new if name not in fields]:
-        doubt = f"{cls.__name__} has a new field, {lacking[0]!r}, with no default"
-        if kind_of(cls) == "tuple":  # its other values would move up a place
-            raise Unstorable(f"{doubt}. Give it one.")
-    elif new and gone:
-        doubt = f"{cls.__name__} has lost {gone[0]!r} and gained {new[0]!r}, as by a renaming"
-    if kind_of(cls) == "dataclass":  # which may also hold attributes that are not fields
-        return fields | stored, doubt
-    fields |= {name: part for name, part in stored.items() if name[0] == "$"}
-    if kind_of(cls) == "model":
-        fields["$unset"] = " ".join([*fields.get("$unset", "").split(), *new])
-    return fields, doubt
-
-
-@lru_cache(maxsize=4096)
-def _defaults(cls: Any) -> dict[str, Callable[[dict[str, Any]], Any] | None]:
-    """For each field, what makes its default from the fields before it. None if it has none."""
-
-    def of_field(info: FieldInfo, before: dict[str, Any]) -> Any:
-        return info.get_default(call_default_factory=True, validated_data=before)
-
-    infos: dict[str, FieldInfo] = getattr(cls, "__pydantic_fields__", {})
-    if kind_of(cls) == "tuple":
-        infos = {name: Field(cls._field_defaults.get(name, ...)) for name in cls._fields}
-    elif kind_of(cls) != "model":
-        infos = {
-            field.name: infos.get(field.name) or _info(field) for field in dataclasses.fields(cls)
-        }
-    return {
-        name: None if info.is_required() else partial(of_field, info)
-        for name, info in infos.items()
-    }
-
-
-def _info(field: dataclasses.Field[Any]) -> Any:
-    if field.default_factory is not dataclasses.MISSING:
-        return Field(default_factory=field.default_factory)
-    return Field(... if field.default is dataclasses.MISSING else field.default)
-
-
 class ReadOnly:
     """The first base of a `read_only_class`."""
 
@@ -161,7 +105,33 @@ class ReadOnly:
         (refuse if is_frozen(self) else super().__delattr__)(name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return build(self.__class__, parts(self)).__reduce_ex__(protocol)
+        return _of_its_own_class(self).__reduce_ex__(protocol)
+
+
+def _of_its_own_class(value: Any) -> Any:
+    return build(value.__class__, parts(value)) if isinstance(value, ReadOnly) else value
+
+
+def _comparison(name: str) -> Callable[[Any, Any], Any]:
+    """A comparison that is written by hand often starts with `type(self) is type(other)`."""
+    return lambda self, other: getattr(_of_its_own_class(self), name)(_of_its_own_class(other))
+
+
+def with_own_classes(value: Any) -> Any:
+    """The value, with a copy in place of each instance of a `read_only_class` that it holds."""
+    if not ReadOnly.__subclasses__():
+        return value
+    if is_record(type(value)):
+        fields = with_own_classes(before := parts(value))
+        is_kept = fields is before and not isinstance(value, ReadOnly)
+        return value if is_kept else build(value.__class__, fields)
+    if isinstance(value, dict):
+        items = with_own_classes(old := list(value.values()))
+        return value if items is old else dict(zip(value, items, strict=True))
+    if isinstance(value, list | tuple):
+        new = list(map(with_own_classes, value))
+        return value if all(map(operator.is_, new, value)) else type(value)(new)
+    return value
 
 
 @lru_cache(maxsize=4096)
@@ -181,6 +151,7 @@ def read_only_class(cls: Any) -> Any:
         "__hash__": cls.__hash__,
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
+        **{name: _comparison(name) for name in ("__eq__", "__lt__", "__le__", "__gt__", "__ge__")},
     }
     # Not through the class's own metaclass, which would build a model afresh.
     make: Any = ABCMeta.__new__ if isinstance(cls, ABCMeta) else type.__new__

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, get_args, get_origin
 
 from pydantic import (
     BaseModel,
-    ConfigDict,
     PydanticUserError,
     TypeAdapter,
     ValidationError,
     create_model,
 )
+from pydantic_core import SchemaValidator
 
 from flowc.errors import InvalidUpdate, Unstorable, a_type, did_you_mean, explain
 from flowc.state import records
@@ -24,7 +24,7 @@ from flowc.state.codec import Codec, thaw
 from flowc.state.frozen import FrozenFields, frozen_dict
 from flowc.state.json_data import JsonData, validated, with_floats
 from flowc.state.merge import Merge, Reset
-from flowc.state.validators import Validators
+from flowc.state.validators import Functions, Validators, functions_in, without
 
 Values = dict[str, Any]
 #: One node's checked writes: frozen values or `Reset`s, and lists for rules that accumulate.
@@ -33,9 +33,11 @@ Update = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Valid:
-    """A write that has been through all its field's checks already, in a sub-flow."""
+    """A write that has been through the checks of a sub-flow's field already."""
 
     write: Any
+    #: None if those were all the checks of the field that it is for.
+    passed: Functions | None = None
 
 
 def declared_rules(model: type[BaseModel]) -> dict[str, Merge]:
@@ -45,11 +47,20 @@ def declared_rules(model: type[BaseModel]) -> dict[str, Merge]:
     }
 
 
-def _validator(annotation: Any, config: ConfigDict) -> Callable[[Any], Any]:
+def _adapter(annotation: Any, model: type[BaseModel]) -> TypeAdapter[Any]:
     try:
-        validator = TypeAdapter(annotation, config=config).validator
+        return TypeAdapter(annotation, config=model.model_config)
     except PydanticUserError:  # the type brings its own config
-        validator = TypeAdapter(annotation).validator
+        return TypeAdapter(annotation)
+
+
+@lru_cache(maxsize=256)
+def _parts_validator(field: Field, model: type[BaseModel], passed: Functions) -> SchemaValidator:
+    return SchemaValidator(without(_adapter(field.parts_type, model).core_schema, passed))
+
+
+def _validator(annotation: Any, model: type[BaseModel]) -> Callable[[Any], Any]:
+    validator = _adapter(annotation, model).validator
     in_python = validator.validate_python
     return lambda v: validated(validator, annotation, v) if type(v) is JsonData else in_python(v)
 
@@ -99,12 +110,16 @@ class Field:
 
     @cached_property
     def validate_type(self) -> Callable[[Any], Any]:
-        return _validator(self.annotation, self._config)
+        return _validator(self.annotation, self._model)
+
+    @property
+    def parts_type(self) -> Any:
+        part = self.annotation if self.kind == "sum" else self.element
+        return list[part]  # type: ignore[valid-type]
 
     @cached_property
     def validate_parts(self) -> Callable[[Any], Any]:
-        part = self.annotation if self.kind == "sum" else self.element
-        return _validator(list[part], self._config)  # type: ignore[valid-type]
+        return _validator(self.parts_type, self._model)
 
 
 class Schema:
@@ -138,6 +153,7 @@ class Schema:
         self._has_private = bool(model.__pydantic_post_init__)
         self._all_set = set(self.fields)
         self._extra = frozen_dict({}) if model.model_config.get("extra") == "allow" else None
+        self._validators_left: dict[tuple[str, Functions], Callable[[Any, Values], Any]] = {}
         self._view_class = records.read_only_class(model)
 
     def may_take_secret(self, key: Any) -> bool:
@@ -196,7 +212,7 @@ class Schema:
             beside = values | _set_by(update, self) if field.constrained else values
             try:
                 if type(value) is Valid:
-                    update[name] = self._taken_as_valid(field, value.write)
+                    update[name] = self._taken_as_valid(field, value, beside)
                 elif type(value) is Reset:
                     update[name] = Reset(self.whole(field, value.value, beside))
                 elif field.kind == "replace" or field.kind == "last":
@@ -233,10 +249,35 @@ class Schema:
             if checked[name] is not values[name] and checked[name] != values[name]
         }
 
-    def _taken_as_valid(self, field: Field, write: Any) -> Any:
-        if type(write) is Reset:
-            return Reset(self.codec.freeze(write.value))
-        return self.codec.freeze([write] if field.kind == "sum" else write)
+    def shared_validators(self, name: str, other: Schema) -> Functions:
+        """Those that the field of this name has in both models."""
+        return self._validators.functions[name] & other._validators.functions[name]
+
+    def type_validators(self, name: str) -> Functions:
+        """Those inside the field's type, such as of a list's items."""
+        return functions_in(_adapter(self.fields[name].annotation, self.model).core_schema)
+
+    def whole_after(self, name: str, value: Any, values: Values, passed: Functions) -> Any:
+        """`whole`, without the validators that the value has passed. They may change it."""
+        if (name, passed) not in self._validators_left:
+            self._validators_left[name, passed] = self._validators.field_without(name, passed)
+        return self.codec.freeze(self._validators_left[name, passed](value, values))
+
+    def _taken_as_valid(self, field: Field, valid: Valid, values: Values) -> Any:
+        write, passed = valid.write, valid.passed
+        if type(write) is Reset or field.kind in ("replace", "last"):
+            value = write.value if type(write) is Reset else write
+            if passed is not None:
+                value = self.whole_after(field.name, value, values, passed)
+            return (
+                Reset(self.codec.freeze(value))
+                if type(write) is Reset
+                else self.codec.freeze(value)
+            )
+        parts = [write] if field.kind == "sum" else write
+        if passed is not None:
+            parts = _parts_validator(field, self.model, passed).validate_python(parts)
+        return self.codec.freeze(parts)
 
     def _parts(self, field: Field, write: Any, values: Values) -> Any:
         data = write.data if type(write) is JsonData else write

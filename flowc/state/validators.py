@@ -20,6 +20,11 @@ from flowc.state.codec import thaw
 from flowc.state.json_data import JsonData, validated
 
 Values = dict[str, Any]
+#: The user's validator functions, each with the keys that lead to it through containers.
+Functions = frozenset[tuple[tuple[str, ...], Any]]
+_INNER = ("schema", "items_schema", "keys_schema", "values_schema")
+#: An instance of these is not validated again.
+_INSTANCES = ("model", "dataclass")
 
 
 class Validators:
@@ -33,6 +38,19 @@ class Validators:
         validator = self._of_merged_fields if merged else self._of_fields
         assigned: Any = validator.validate_assignment(dict(values), name, value)
         return assigned[0][name]
+
+    @cached_property
+    def functions(self) -> dict[str, Functions]:
+        return {name: functions_in(field) for name, field in self._layers[-1]["fields"].items()}
+
+    def field_without(self, name: str, passed: Functions) -> Callable[[Any, Values], Any]:
+        """`field`, for a value that has been through these of its validators already."""
+        fields = self._layers[-1]["fields"]
+        fields = fields | {name: without(fields[name], passed)}
+        validator: Any = self._validator(self._layers[-1] | {"fields": fields})
+        return lambda value, values: validator.validate_assignment(dict(values), name, value)[0][
+            name
+        ]
 
     def _field_from_json(self, name: str, value: JsonData, values: Values) -> Any:
         """Assignment has no JSON mode. So all fields are validated, the others as constants."""
@@ -138,6 +156,33 @@ class Validators:
 
     def _construct(self, values: Values) -> Any:
         return self._model.model_construct(**values)
+
+
+def functions_in(schema: Any, path: tuple[str, ...] = ()) -> Functions:
+    found = frozenset([(path, function)] if (function := _users_function(schema)) else [])
+    return found.union(*(functions_in(schema[k], at) for k, at in _inner(schema, path).items()))
+
+
+def without(schema: Any, passed: Functions, path: tuple[str, ...] = ()) -> Any:
+    """A copy of a core schema that lacks these validators."""
+    inner = {key: without(schema[key], passed, at) for key, at in _inner(schema, path).items()}
+    if (path, _users_function(schema)) in passed:
+        return inner.get("schema", core_schema.any_schema())
+    return schema | inner
+
+
+def _inner(schema: Any, path: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    keys = [key for key in _INNER if type(schema.get(key)) is dict]
+    paths = {key: path if key == "schema" else (*path, key) for key in keys}
+    return {} if schema["type"] in _INSTANCES else paths
+
+
+def _users_function(schema: Any) -> Any:
+    """Of a classmethod, its function, which two models share if they inherit it from one base."""
+    function = schema.get("function", {}).get("function")
+    function = getattr(function, "__func__", function)
+    module = getattr(getattr(function, "func", function), "__module__", None) or ""
+    return None if module.startswith("pydantic") else function
 
 
 def _any_items(schema: Any) -> Any:

@@ -56,6 +56,8 @@ class Store(ABC):
 
     #: Whether runs outlive the process. Only such a store is given all their records.
     durable = False
+    #: How long a process that lives may be without a `claim_unattended`, in seconds.
+    time_to_retake = 0.0
 
     @cached_property
     def sealer(self) -> Sealer:
@@ -92,6 +94,10 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, *run_ids: str) -> None: ...
+
+    def claim_unattended(self, key: str) -> Release | None:
+        """A claim that must last though this process may not use the store for a long time."""
+        return self.claim(key)
 
     @abstractmethod
     def claim(self, key: str, wait: float = 0) -> Release | None:

@@ -8,6 +8,7 @@ so a run outlasts a restart of the server, and a process that has lost a run can
 from __future__ import annotations
 
 import re
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,6 +33,7 @@ Mark = tuple[Any, ...] | None
 RECONNECT_WAIT = 20.0
 #: Outlasts a dropped connection's locks, and a process that only looks whether a run is alive.
 _RETAKE_WAIT = 1.0
+_KEEP_EVERY = 0.2
 _SETUP_LOCK = 0x666C6F7763
 _LOCK_TIMEOUT = "SELECT set_config('lock_timeout', ?, false)"
 
@@ -43,6 +45,7 @@ class PostgresStore(SqlStore):
         "Give flowc a schema of its own: run `CREATE SCHEMA flowc_store`, and add "
         "`options=-csearch_path%3Dflowc_store` to the URL's query."
     )
+    time_to_retake = 2.0
     _locks: AdvisoryLocks
 
     def __init__(self, url: str) -> None:
@@ -52,6 +55,8 @@ class PostgresStore(SqlStore):
         #: Each claim, with the marks that its run can have unless another process has had it.
         self._held: dict[str, set[Mark]] = {}
         self._lost: set[str] = set()
+        self._unattended: set[str] = set()
+        self._keeper: threading.Thread | None = None
         self._away_since: float | None = None
         self._last_batch: Sequence[Any] | None = None
         #: Also those of engines.
@@ -72,6 +77,26 @@ class PostgresStore(SqlStore):
             return partial(self._release, key)
 
         return self.with_connection(take)
+
+    def claim_unattended(self, key: str) -> Release | None:
+        with self._lock:
+            if release := self.claim(key):
+                self._unattended.add(key)
+                if self._keeper is None:
+                    self._keeper = threading.Thread(target=self._keep_connected, daemon=True)
+                    self._keeper.start()
+            return release
+
+    def _keep_connected(self) -> None:
+        """A dropped connection is noticed, and its claims are taken back, only when it is used."""
+        while True:
+            time.sleep(_KEEP_EVERY)
+            with self._lock, suppress(StoreError):
+                self._unattended &= self._held.keys()
+                if not self._unattended:
+                    self._keeper = None
+                    return
+                self.read("SELECT 1")
 
     def _release(self, key: str) -> None:
         with self._lock:
@@ -111,7 +136,7 @@ class PostgresStore(SqlStore):
     def after_fork(self, *, in_child: bool) -> None:
         super().after_fork(in_child=in_child)
         if in_child:
-            self._connection = None
+            self._connection = self._keeper = None
             self._held.clear()
             self._lost.clear()
 

@@ -133,6 +133,8 @@ class Executor(Batches):
         site.outcome = "answered"
         if tool.takes_secrets:
             secrets.collect(call.args)
+        if tool.secrets:
+            secrets.collect(tool.secrets)
         if site.listeners:
             site.notify("tool.started", call, data=secrets.redact_within(dict(call.args)))
         raw = site.result_before_hooks()
@@ -142,6 +144,9 @@ class Executor(Batches):
             site.was_answered(call)
             or (tool.confirm and await resolved(tool.needs_approval(call.args)))
         ):
+            if tool.is_remote and not self.intercept:  # which may stand in for the other process
+                call.tool = await tool.described()
+                call.args = call.tool.validate(call.args)
             call.args = await site.approved_args(call, given, self.approval)
         return raw
 

@@ -161,7 +161,8 @@ class Site:
         tool, args = call.tool, call.args
         if tool.takes_context:
             args = args | {"ctx": self.context_for(call)}
-        work = tool.fn(**args) if tool.is_async else self._in_thread(call, args)
+        is_here = tool.is_async and not tool.is_remote
+        work = tool.fn(**args) if is_here else self._in_thread(call, args)
         self.result = await (self.within(args["ctx"], work) if tool.takes_context else work)
         return self.result
 
@@ -195,7 +196,9 @@ class Site:
         self._thread = thread
 
     async def _in_thread(self, call: ToolCall, args: dict[str, Any]) -> Any:
-        thread = start_thread(call.tool.fn, **args)
+        """A remote tool's work cannot be stopped either, so it counts as a thread."""
+        fn = call.tool.fn
+        thread = await fn(**args) if call.tool.is_remote else start_thread(fn, **args)
         try:
             await thread_ended(thread)
         except asyncio.CancelledError:

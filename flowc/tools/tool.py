@@ -11,10 +11,12 @@ from types import MethodType
 from typing import (
     Annotated,
     Any,
+    ClassVar,
     Generic,
     Literal,
     NotRequired,
     ParamSpec,
+    Self,
     TypeVar,
     Unpack,
     get_type_hints,
@@ -25,7 +27,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from flowc.errors import InvalidArguments, UsageError, did_you_mean, explain
+from flowc.errors import InvalidArguments, UsageError, did_you_mean, explain, why_refused
 from flowc.state.annotations import names_secret
 from flowc.state.json_data import JsonData, validated
 from flowc.state.secrets import Secrets
@@ -86,6 +88,10 @@ class Tool(Generic[P, R]):
     schema: Mapping[str, Any] | None = None
     #: Local names that the function's annotations may use.
     namespace: Mapping[str, Any] | None = field(default=None, repr=False)
+    #: Values whose secrets the tool may show, though they are not among its arguments.
+    secrets: Any = field(default=None, repr=False)
+    #: Whether another process does the work. `fn` then only starts it, and gives its `Future`.
+    is_remote: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self.name = self.name or name_of(self.fn).strip("<>")
@@ -171,6 +177,10 @@ class Tool(Generic[P, R]):
         """Raises now what a call would raise for the tool's own signature."""
         _ = self._adapter
 
+    async def described(self) -> Self:
+        """A remote tool, with the `schema` that it has now."""
+        return self
+
     def json_schema(self) -> dict[str, Any]:
         """The arguments' schema, as a model is shown it."""
         return dict(self.schema or self._adapter.json_schema())
@@ -186,7 +196,12 @@ class Tool(Generic[P, R]):
             name: value.part({name: value.data}) if isinstance(value, JsonData) else {name: value}
             for name, value in edit.items()
         }
-        return {name: self._validated(self._edit_adapter, one)[name] for name, one in each.items()}
+        try:
+            return {k: self._validated(self._edit_adapter, one)[k] for k, one in each.items()}
+        except InvalidArguments:
+            raise
+        except Exception as error:  # a validator may raise anything
+            raise self._invalid(why_refused(error)) from None
 
     def usage(self, result: Any) -> Usage:
         cost = self.cost(result) if callable(self.cost) else self.cost
@@ -209,9 +224,10 @@ class Tool(Generic[P, R]):
             names = args.data if isinstance(args, JsonData) else args
             unknown = [] if self.takes_any else [key for key in names if key not in self.parameters]
             fix = f". {did_you_mean(unknown[0], self.parameters)}" if unknown else ""
-            raise InvalidArguments(
-                f"Invalid arguments for tool {self.name!r}: {explain(error)}{fix}"
-            ) from None
+            raise self._invalid(explain(error) + fix) from None
+
+    def _invalid(self, why: str) -> InvalidArguments:
+        return InvalidArguments(f"Invalid arguments for tool {self.name!r}: {why}")
 
     @cached_property
     def _signature(self) -> Mapping[str, inspect.Parameter]:

@@ -7,9 +7,10 @@ import sys
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
 
 server = MCPServer("shop", log_level="CRITICAL")
-refunds = []
+refunds, shipped = [], []
 
 
 @server.tool()
@@ -30,7 +31,7 @@ def refund(order: str) -> list[str]:
 
 
 @server.tool()
-def echo(data: dict[str, str]) -> dict[str, str]:
+def echo(data: dict[str, str | list[str]]) -> dict[str, str | list[str]]:
     return data
 
 
@@ -45,6 +46,26 @@ def die() -> str:
 
 
 @server.tool()
+def pay(order: str, amount: int = 500, note: str = None) -> str:  # noqa: RUF013
+    return f"{amount} for {order}"
+
+
+@server.tool()
+async def ship(order: str, ctx: Context) -> str:
+    """It has its effect at once, and ends when a file of the order's name exists."""
+    shipped.append(ctx.request_context.meta["flowc/idempotency-key"])
+    await ctx.report_progress(1, 2, f"Signed in with {os.environ.get('SHOP_KEY')}")
+    while not await anyio.Path(order).exists():
+        await anyio.sleep(0.01)
+    return "shipped"
+
+
+@server.tool()
+def shipments() -> list[str]:
+    return shipped
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
 async def hang(ctx: Context) -> str:
     await ctx.report_progress(1, 2, "Halfway")
     await anyio.sleep_forever()

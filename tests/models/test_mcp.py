@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,12 @@ from flowc import (
     Approve,
     Call,
     Executor,
+    FlowError,
     MCPServer,
     MCPToolError,
+    ResumeError,
     ScriptedModel,
+    TimedOut,
     ToolRequest,
     UsageError,
 )
@@ -29,7 +33,7 @@ COMMAND = [sys.executable, str(Path(__file__).with_name("shop_server.py"))]
 
 @pytest.fixture(scope="module")
 def shop():
-    server = MCPServer(COMMAND, confirm=["refund"], env={"SHOP_KEY": SecretStr("given")})
+    server = MCPServer(COMMAND, confirm=["refund", "pay"], env={"SHOP_KEY": SecretStr("given")})
     yield server
     server.close()
 
@@ -56,6 +60,85 @@ async def test_calls_at_once_share_one_process(shop):
 async def test_an_object_goes_and_comes_back_whole(shop):
     data = create_model("Data", result=(SecretStr, ...))(result="hidden")
     assert await call(shop, "echo", data=data) == {"result": "hidden"}
+
+
+@dataclass
+class Login:
+    key: SecretStr
+    more: frozenset[SecretStr]
+
+
+async def test_secrets_in_any_container_reach_the_server(shop):
+    login = Login(SecretStr("one"), frozenset([SecretStr("two")]))
+    assert await call(shop, "echo", data=login) == {"key": "one", "more": ["two"]}
+
+
+async def test_an_approval_shows_the_servers_defaults_and_checks_edits(shop):
+    runner = runner_of(Call(shop.tool("pay"), args={"order": "A"}, into="answer"))
+    result = await runner.run()
+    (request,) = result.pending
+    assert request.payload == {"order": "A", "amount": 500}
+    for edit, why in [({"amount": "lots"}, "integer"), ({"amuont": 5}, "Did you mean 'amount'")]:
+        with pytest.raises(ResumeError, match=why):
+            await runner.resume(result.run_id, {request.id: Approve(edit=edit)})
+    result = await runner.resume(result.run_id, {request.id: Approve(edit={"amount": 5})})
+    assert result.state.answer == "5 for A"
+
+
+async def test_a_canceled_call_that_finishes_is_not_made_again(shop, tmp_path):
+    runner = runner_of(Call(shop.tool("ship"), args={"order": str(tmp_path / "A")}, into="answer"))
+    async for event in runner.stream():
+        if event.type == "progress":
+            assert event.data == "Signed in with **********"
+            await runner.cancel(event.run_id)
+    (tmp_path / "A").touch()
+    result = await runner.resume(event.run_id)
+    assert (result.state.answer, [entry.outcome for entry in result.ledger]) == ("shipped", ["ok"])
+    assert await call(shop, "shipments") == [f"{result.run_id}:{result.ledger[0].call_id}"]
+
+
+async def test_a_call_that_timed_out_is_not_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("flowc.mcp.session.LINGER", 0)
+    async with MCPServer(COMMAND) as server:
+        await server.describe()
+        server.timeout = 0.5
+        ship, first, second = server.tool("ship"), tmp_path / "A", tmp_path / "B"
+        runner, never = (
+            runner_of(Call(ship, args={"order": str(order)}, into="answer"))
+            for order in (first, second)
+        )
+        for each in (runner, never):
+            with pytest.raises(FlowError) as caught:
+                await each.run(run_id="r")
+            assert isinstance(caught.value.__cause__, TimedOut)
+        first.touch()
+        ship.timeout = server.timeout = 60
+        assert (await runner.resume("r")).state.answer == "shipped"
+        assert len(await call(server, "shipments")) == 2
+    with pytest.raises(FlowError, match=r"(?s)connection ended before its result came.*rerun"):
+        await never.resume("r")
+
+
+async def test_a_result_that_breaks_its_own_schema_is_still_the_result():
+    async with MCPServer([sys.executable, "-c", MISTYPED]) as server:
+        assert await call(server, "count") == {"n": "many"}
+
+
+MISTYPED = """
+import json, sys
+schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+results = {
+    "initialize": {"capabilities": {"tools": {}}, "protocolVersion": "2025-06-18",
+                   "serverInfo": {"name": "mistyped", "version": "1"}},
+    "tools/list": {"tools": [{"name": "count", "inputSchema": schema, "outputSchema": schema}]},
+    "tools/call": {"content": [], "structuredContent": {"n": "many"}},
+}
+for message in map(json.loads, sys.stdin):
+    if "id" in message:
+        result, error = results.get(message["method"]), {"code": -32601, "message": "Unknown"}
+        reply = {"result": result} if result else {"error": error}
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+"""
 
 
 async def test_errors_name_their_cause(shop):
@@ -102,7 +185,7 @@ async def test_a_dead_server_is_started_again_and_close_ends_it(monkeypatch):
             await call(server, "die")
         pid = (await call(server, "about"))["pid"]
         os.kill(pid, 9)  # between calls, as in a long pause
-        monkeypatch.setattr("flowc.mcp.CHECK_AFTER", 0)
+        monkeypatch.setattr("flowc.mcp.session.CHECK_AFTER", 0)
         pid = (await call(server, "about"))["pid"]
         assert is_running(pid)
     assert not is_running(pid)

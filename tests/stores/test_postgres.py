@@ -6,13 +6,14 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import patch
 
 import psycopg
 import pytest
 from pydantic import BaseModel
 from support.postgres import fresh_database, query, server
 
-from flowc import END, Approve, Flow, FlowRunner, StoreError, compile_flow
+from flowc import END, Approve, Call, Flow, FlowError, FlowRunner, StoreError, compile_flow
 from flowc.stores import open_store, postgres
 from flowc.stores.base import RunInfo, thread_claim
 from flowc.stores.sql import key_hash
@@ -226,6 +227,31 @@ async def test_an_engine_cannot_write_to_a_run_whose_claim_is_gone(target, url, 
             await find_target(target).delete_runs(runner.store, [("chain", run_id)])
         release(), release_other()
         assert (await other.get(run_id)).state.text == "<a><b><c>"
+
+
+async def test_a_late_tool_is_not_repeated_after_its_connection_drops(url):
+    calls, go = [], threading.Event()
+
+    def pay() -> str:
+        calls.append(go.wait(60))
+        return "paid"
+
+    def runner(timeout):
+        flow = Flow("late", State)
+        flow.node("pay", Call(pay, into="text"), timeout=timeout)
+        flow.edge("pay", END)
+        return FlowRunner(flow, store=url)
+
+    async with runner(0.5) as first, runner(60) as second:
+        with pytest.raises(FlowError, match="did not finish"):
+            await first.run(run_id="r")
+        drop_connections(url)
+        # As in another process, only the store can say what has become of the thread.
+        with patch("flowc.kernel.late._threads", {}):
+            resumed = asyncio.create_task(second.resume("r"))
+            await asyncio.sleep(postgres.PostgresStore.time_to_retake + 1)
+            go.set()
+            assert ((await resumed).state.text, calls) == ("paid", [True])
 
 
 def test_claims_are_taken_back_unless_they_were_used(url):

@@ -9,13 +9,12 @@ import runpy
 import shutil
 import uuid
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from support import archived
 from support.temporal import TemporalServer, pending_of, until
 
-from flowc import Executor, compile_flow
+from flowc import Executor, UsageError, compile_flow
 
 client_api = pytest.importorskip("temporalio.client")
 worker_api = pytest.importorskip("temporalio.worker")
@@ -28,8 +27,9 @@ def recompiled():
     return compile_flow(archived.flow, "temporal").module
 
 
-def as_first_generated():
-    return SimpleNamespace(**runpy.run_path(str(OLD / "workflow.py.txt")))
+def test_code_that_the_first_release_generated_asks_to_be_compiled_again():
+    with pytest.raises(UsageError, match="Run `flowc compile` again"):
+        runpy.run_path(str(OLD / "workflow.py.txt"))
 
 
 async def replay(name):
@@ -49,12 +49,11 @@ async def test_the_replay_notices_a_command_that_is_not_versioned(monkeypatch):
         await replay("canceled")
 
 
-@pytest.mark.parametrize("generated", [recompiled, as_first_generated])
-async def test_a_natively_paused_run_resumes_with_its_own_keys(generated, tmp_path, monkeypatch):
+async def test_a_natively_paused_run_resumes_with_its_own_keys(tmp_path, monkeypatch):
     (tmp_path / "temporal.db").write_bytes(gzip.decompress((OLD / "server.db.gz").read_bytes()))
     monkeypatch.setenv("FLOWC_PAYLOADS", str(shutil.copytree(OLD / "payloads", tmp_path / "p")))
     archived.calls.clear()
-    module, keys = generated(), []
+    module, keys = recompiled(), []
     executor = Executor(before_tool=lambda call: keys.append(call.ctx.idempotency_key))
     with TemporalServer(tmp_path, durable=True) as server:
         client = await client_api.Client.connect(server.address)

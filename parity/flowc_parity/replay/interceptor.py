@@ -172,7 +172,8 @@ class CallInterceptor:
             tool, is_last = call.tool, attempt + 1 == len(recorded.outcomes)
             if tool.timeout and tool.timeout <= data.get("by timeout", 0):
                 innermost_timeout().reschedule(0)
-            if tool.timeout and is_last and call.attempts <= tool.retries and not is_async(tool.fn):
+            runs_on = tool.is_remote or not is_async(tool.fn)
+            if tool.timeout and is_last and call.attempts <= tool.retries and runs_on:
                 # It was not retried, as its thread would not end. Nor does this stand-in.
                 abandoned.get([]).append(Future())
             await asyncio.sleep(data["after seconds"] + _PATIENCE)

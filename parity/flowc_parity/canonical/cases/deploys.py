@@ -186,6 +186,23 @@ def a_renamed_field_does_not_empty_its_thread_unless_forced(kit: Kit) -> Flow[An
     return flow
 
 
+class Both(Named, Renamed):
+    pass
+
+
+@case(
+    Run(thread="t"),
+    done("a", messages=["hi"]),
+    Run(thread="t", changed=True),
+    Refused(says="'messages' is no longer remembered"),
+)
+def remembering_another_field_instead_does_not_empty_a_thread(kit: Kit) -> Flow[Any]:
+    field, state = ("history", Both) if kit.changed else ("messages", Named)
+    flow = kit.flow("a -> END", state, a={field: "hi"})
+    flow.remember = [field]
+    return flow
+
+
 @case(
     paused("", gate("f:a:1:child-#-1/child:y:1"), also="a mail(1)"),
     Resume(Approve(), changed=True),

@@ -1,10 +1,11 @@
 """Sub-flows, up to one inside a Map inside another."""
 
-from typing import Any
+import html
+from typing import Annotated, Any
 
-from pydantic import field_validator
+from pydantic import AfterValidator, Field, field_validator
 
-from flowc import END, Answer, Approve, Context, Deny, Flow, Map, SubFlow
+from flowc import END, Answer, Approve, Context, Deny, Flow, Map, Merge, SubFlow
 from flowc_parity.canonical.expected import canceled, denied, done, failed, gate, paused, question
 from flowc_parity.canonical.kit import Kit, Logged, node, until
 from flowc_parity.canonical.script import Resume, Run, case
@@ -165,3 +166,43 @@ class AlsoEscaped(Escaped):
 def a_validator_runs_once_on_the_way_through_a_subflow(kit: Kit) -> Flow[Any]:
     child = kit.flow("child: x -> END", AlsoEscaped, x=lambda s: {"text": "a&b", "log": s.text})
     return kit.flow("sub -> END", Escaped, sub=SubFlow(child))
+
+
+Html = Annotated[str, AfterValidator(html.escape)]
+
+
+class Page(Logged):
+    text: Html = ""
+    items: Annotated[list[Html], Merge.append] = []
+
+
+class ShortPage(Logged):
+    text: Annotated[Html, Field(max_length=20)] = ""
+    items: Annotated[list[Html], Merge.append, Field(max_length=5)] = []
+
+
+def adding_to_a_page(kit: Kit) -> SubFlow:
+    def x(s: Any) -> Any:
+        return {"text": "<", "items": ">", "log": [s.text, *s.items]}
+
+    return SubFlow(kit.flow("child: x -> END", ShortPage, x=x))
+
+
+@case(
+    Run({"text": "&", "items": ["&"]}),
+    done("(sub)", text="&lt;", items=["&amp;", "&gt;"], log=["&amp;", "&amp;"], also="x"),
+    Run({"text": "&&&&&"}),
+    failed("", "node", "sub", text=5 * "&amp;", says="at most 20"),
+)
+def a_validator_runs_once_though_the_subflow_has_further_checks(kit: Kit) -> Flow[Any]:
+    return kit.flow("sub -> END", Page, sub=adding_to_a_page(kit))
+
+
+@case(done("a", log=["&amp;", "&amp;"], also="x"))
+def a_validator_runs_once_on_the_arguments_of_a_subflow(kit: Kit) -> Flow[Any]:
+    child = adding_to_a_page(kit)
+
+    async def a(s: Any, ctx: Context) -> Any:
+        return {"log": (await ctx.call(child, text="&", items=["&"])).log}
+
+    return kit.flow("a -> END", a=a)
