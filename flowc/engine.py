@@ -12,6 +12,7 @@ from flowc.errors import (
     FlowcError,
     FlowError,
     InputError,
+    InvalidUpdate,
     LogGap,
     MissingExtra,
     MissingKey,
@@ -33,6 +34,7 @@ from flowc.hosting.wiring import Wiring
 from flowc.ir.graph import END, Action, FlowGraph, Node, Route
 from flowc.ir.shape import differences, shape_of
 from flowc.kernel.context import Context
+from flowc.kernel.drafts import Drafts, drafts_in, with_drafts
 from flowc.kernel.frame import Frame, all_of
 from flowc.kernel.journal import WAITING
 from flowc.kernel.late_results import LINGER, Ending, LateResults
@@ -40,23 +42,28 @@ from flowc.kernel.observers import Proceed
 from flowc.kernel.outcome import HALTS, Halt, Outcome
 from flowc.kernel.position import ready_among
 from flowc.kernel.progress import Progress, Scopes
+from flowc.kernel.raised import masked_error
 from flowc.kernel.records import Record
 from flowc.kernel.refit import changed_flow
 from flowc.kernel.result import FlowResult
 from flowc.kernel.run import Run
 from flowc.kernel.session import DEFAULT_MAX_STEPS, Options
+from flowc.kernel.tasks import task_owner
+from flowc.models.conversation import as_message
+from flowc.models.protocol import DISCARDED, Message, as_reply
 from flowc.observing.observer import Observer
 from flowc.observing.tracing import trace
 from flowc.parsing import parse_json
 from flowc.requests import Answer, Paused, Reply, Request, as_json_reply, reply_from_dict
 from flowc.runners.base import Replies, Runner, RunnerOptions
-from flowc.state.codec import Codec, Json, digest, dumps, plain, thaw
+from flowc.state.codec import Codec, Json, as_text, digest, dumps, plain, thaw
 from flowc.state.json_data import JsonData, as_json_data, read_number
-from flowc.state.schema import Values
+from flowc.state.merge import Reset
+from flowc.state.schema import Schema, Values
 from flowc.state.sealing import Sealer, holds_secret, is_sealed
 from flowc.state.secrets import MASK, Secrets
-from flowc.state.shown import shown_output, shown_state
-from flowc.state.state import apply_delta
+from flowc.state.shown import shown, shown_output, shown_state
+from flowc.state.state import State, apply_delta
 from flowc.stores import StoreLocation, open_store
 from flowc.stores.base import UNFINISHED, RunInfo, Store
 from flowc.stores.engine_database import EngineDatabase, EngineTables
@@ -64,11 +71,12 @@ from flowc.tools.executor import Executor
 from flowc.tools.functions import arity, as_async
 from flowc.tools.ledger import Ledger, LedgerEntry
 from flowc.tools.loop import KeptLoop
-from flowc.tools.site import ToolCall
+from flowc.tools.site import MessagePlace, ToolCall
 from flowc.tools.tool import Tool
 
 __all__ = [
     "DEFAULT_MAX_STEPS",
+    "DISCARDED",
     "END",
     "HALTS",
     "LINGER",
@@ -84,6 +92,7 @@ __all__ = [
     "Codec",
     "Context",
     "Deployment",
+    "Drafts",
     "Ending",
     "EngineDatabase",
     "EngineTables",
@@ -99,6 +108,7 @@ __all__ = [
     "Halt",
     "Inexpressible",
     "InputError",
+    "InvalidUpdate",
     "Json",
     "JsonData",
     "KeptLoop",
@@ -108,6 +118,8 @@ __all__ = [
     "Listener",
     "LogGap",
     "Map",
+    "Message",
+    "MessagePlace",
     "MissingExtra",
     "MissingKey",
     "NativeClient",
@@ -127,6 +139,7 @@ __all__ = [
     "Replies",
     "Reply",
     "Request",
+    "Reset",
     "Resume",
     "ResumeError",
     "Route",
@@ -135,11 +148,13 @@ __all__ = [
     "RunLog",
     "Runner",
     "RunnerOptions",
+    "Schema",
     "Scopes",
     "Sealer",
     "Secrets",
     "Seen",
     "StaleCode",
+    "State",
     "Store",
     "StoreError",
     "StoreLocation",
@@ -158,16 +173,21 @@ __all__ = [
     "as_async",
     "as_json_data",
     "as_json_reply",
+    "as_message",
+    "as_reply",
+    "as_text",
     "carry_out",
     "changed_flow",
     "differences",
     "digest",
+    "drafts_in",
     "dump_halt",
     "dumps",
     "holds_secret",
     "in_forked_child",
     "is_sealed",
     "load_halt",
+    "masked_error",
     "open_run",
     "open_store",
     "pack",
@@ -180,9 +200,12 @@ __all__ = [
     "request_tag",
     "shape_of",
     "shape_record",
+    "shown",
     "shown_output",
     "shown_state",
+    "task_owner",
     "thaw",
     "trace",
     "unpack",
+    "with_drafts",
 ]

@@ -67,6 +67,12 @@ class FrameSteps:
             outcome = self._outcomes[name] = await self.frame.visit(name, alone=alone)
         return outcome.halt
 
+    def outcome(self, name: str) -> Outcome:
+        """How a node of the open superstep has ended."""
+        outcome = self._outcomes[name]
+        assert outcome is not None
+        return outcome
+
     def halted(self, name: str, halt: Halt) -> None:
         """Takes note of a node that has failed or paused in another process."""
         self._outcomes[name] = Outcome(self.frame.graph.nodes[name], halt=halt)

@@ -239,7 +239,9 @@ class Context:
             call.answers = message.position if message and message.field else None
 
         async def execute(call: Call) -> Any:
-            if self.frame.prefix:  # the arguments may rest on a sub-flow's state, yet to be stored
+            # The call may rest on what is yet to be stored: a sub-flow's state, or the draft of
+            # the message that asks for it, without which a thread would not know of the call.
+            if self.frame.prefix or call.answers is not None:
                 await self.scope.stored()
             made = ToolCall(self.scope.id_of(call), self.run_id, tool, given, ctx=self)
             made.branch, made.source, made.message = call.place[0], source, message

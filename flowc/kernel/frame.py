@@ -286,7 +286,9 @@ class Frame(FrameState):
             ]
             route, picked = outcome.node.route, outcome.picked
             labels = [] if route is None else picked if route.many else [picked]
-            data = {"writes": writes, "labels": labels, "to": list(outcome.targets)}
+            # Edges have no order, and an engine's builder may not keep the one they were given in.
+            to = list(outcome.targets) if route else sorted(outcome.targets)
+            data = {"writes": writes, "labels": labels, "to": to}
             public = None
             if hides_fields(schema := self.state.schema):
                 shown = [shown_fields(schema, self.state.values, each) for each in writes]

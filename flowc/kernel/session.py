@@ -138,6 +138,7 @@ class Session:
         session = Session(self.run_id, options, self.codec, Progress(journal=scopes))
         session.ledger = self.ledger.fork(_ledger_recorder(session.sinks, len(self.ledger.entries)))
         session.secrets, session.unique_id = self.secrets, self.unique_id
+        session.native = self.native
         return session
 
     def apply(self, record: Record) -> None:

@@ -103,6 +103,11 @@ class Secrets:
         """Any value to show, with masks where it holds a secret's bare value. Types are kept."""
         return self._redact_within(data, 100) if self.exist(afresh=afresh) else data
 
+    def undecided(self, text: str) -> int:
+        """How many characters at the end of a text so far may prove to be a secret's first."""
+        starts = (known[:size] for known in self._known for size in range(1, len(known)))
+        return max(map(len, filter(text.endswith, starts)), default=0)
+
     @staticmethod
     def shows_mask(data: Any) -> bool:
         """Whether `redact_within` has hidden a part of this value."""
