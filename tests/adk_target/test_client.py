@@ -9,7 +9,7 @@ from flowc import Answer, Approve, FlowError, UsageError
 from flowc.compiler import generate, native_client, write_project
 from flowc.engine import ClientMisled, Probe, Wiring
 from flowc.loading import load_flow
-from flowc_adk.runtime import compat, final_event, forcing_workflow, messages, nodes, opening
+from flowc_adk.runtime import compat, final_event, forcing_workflow, messages, opening, start
 
 FLOW = """
 from pydantic import BaseModel, SecretStr
@@ -71,14 +71,14 @@ async def test_a_forcing_workflow_has_them_too(client):
 
 
 async def test_code_that_passes_no_wiring_runs_without_them(client):
-    assert await outcome(client("Nodes(FLOW, WIRING, ", "Nodes(FLOW, ")) == ("PAID", "")
+    assert await outcome(client("(workflow, WIRING, ", "(workflow, ")) == ("PAID", "")
 
 
 @pytest.mark.parametrize(
     ("old", "new", "error", "why"),
     [
-        ("(look, pay),", "", FlowError, "does not match the flow"),
-        ("(START, start, look)", "(START, look)", FlowError, "no start node"),
+        (", (look_node, pay_node)", "", FlowError, "does not match the flow"),
+        ("(START, start, look_node)", "(START, look_node)", FlowError, "no start node"),
         ("root_agent = build()", "root_agent = build(max_steps=1)", FlowError, "1 supersteps"),
         ("app = app_of(root_agent)", "", ClientMisled, "secret unsealed"),
         ("app = app_of(root_agent)", "del root_agent", UsageError, "exports no agent"),
@@ -92,7 +92,7 @@ async def test_a_broken_edge_or_export_fails(client, old, new, error, why):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        (nodes, "open_invocation"),
+        (start, "open_invocation"),
         (opening, "unsealed_input"),
         (opening, "_take_replies"),
         (messages, "read_input"),

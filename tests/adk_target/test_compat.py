@@ -1,11 +1,14 @@
 """What `flowc_adk.runtime.compat` takes ADK to do."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
-from google.adk import Event, Workflow
+from google.adk import Context, Event, Workflow
 from google.adk.events import RequestInput
 from google.adk.plugins import BasePlugin
 from google.adk.sessions import DatabaseSessionService
-from google.adk.workflow import START
+from google.adk.workflow import START, node
 from support.adk_flows import Chat
 from support.postgres import fresh_database
 
@@ -122,3 +125,33 @@ async def test_a_stale_session_takes_events_once_it_has_adopted_the_revision(tmp
         compat.adopt_revision(stale, await chat.session())
         await service.append_event(stale, Event(author="own"))
         assert [event.author for event in (await chat.session()).events] == ["other", "own"]
+
+
+async def test_another_context_of_a_node_runs_children_under_the_same_path():
+    async def child():
+        return "done"
+
+    @node(rerun_on_resume=True)
+    async def parent(ctx):
+        again = Context(ctx.get_invocation_context(), **compat.place_of(ctx))
+        return await again.run_node(child), ctx.parent_ctx.node_path
+
+    await (chat := Chat(around(parent))).send("go")
+    assert [event.node_info.path for event in chat.events] == [
+        "flow@1/parent@1/child@1",
+        "flow@1/parent@1",
+    ]
+    workflow = SimpleNamespace(node_path=chat.events[-1].output[1])
+    assert [compat.is_from_a_child(event, workflow) for event in chat.events] == [False, True]
+
+
+async def test_an_abort_can_be_seen():
+    signal, seen = asyncio.Event(), []
+
+    async def look(ctx):
+        seen.append(compat.is_aborted(ctx))
+        signal.set()
+        seen.append(compat.is_aborted(ctx))
+
+    await Chat(around(look)).send("go", abort_signal=signal)
+    assert seen == [False, True]

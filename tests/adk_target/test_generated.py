@@ -1,5 +1,6 @@
 """The graph that the generator draws, and what edits to its file do."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from support.shapes import SHAPES
 from flowc import END, Flow, FlowError, FlowRunner, compile_flow
 from flowc.codegen.definition import Definition
 from flowc.compiler import generate, load_compiled, write_project
+from flowc.engine import shape_of
 from flowc.loading import Origin
 from flowc.targets import Source
 from flowc_adk import target
@@ -156,7 +158,7 @@ async def test_a_wrong_merge_rule_changes_the_run(tmp_path):
 
 async def test_a_skipped_gate_changes_the_run(tmp_path):
     before = await compile_flow(shapes.gates, "adk").run()
-    after = await edited(tmp_path, "gates", "left, pause=True,", "left,").run()
+    after = await edited(tmp_path, "gates", "left, pause=True", "left").run()
     assert [r.node for r in (*before.pending, *after.pending)] == ["left", "last"]
 
 
@@ -164,18 +166,46 @@ async def test_a_skipped_gate_changes_the_run(tmp_path):
     ("shape", "old", "new"),
     [
         ("fan_out", 'to=["right", "left"]', 'to=["right"]'),
-        ("fan_out", "(merge_left_right, last),", ""),
-        ("fan_out", f", merge_left_right),\n{' ' * 12}(merge_left_right, last),", "),"),
-        ("fan_out", "((left, right), join", "((left, right, start), join"),
-        ("fan_out", 'nodes.sibling("left")', 'nodes.node("left")'),
-        ("chain", "(count, last),", ""),
-        ("chain", "(first, count),", "(first, last), (start, count),"),
-        ("chain", 'to=["last"]', "to=[END]"),
-        ("capped_loop", '"again": count, ', ""),
+        ("fan_out", "(merge_left_right, last_node),", ""),
+        ("fan_out", "((left_node, right_node), join", "((left_node, right_node, start), join"),
+        ("fan_out", 'nodes.sibling("left"', 'nodes.node("left"'),
+        ("chain", "(count_node, last_node),", ""),
+        ("chain", "(first_node, count_node),", "(first_node, last_node), (start, count_node),"),
+        ("chain", '"count", count', '"count", count, to=["__end__"]'),
+        ("sub_flow", "(START, first_node),", "(START, first_node), (START, last_node),"),
     ],
 )
 async def test_a_wrong_edge_never_ends_a_run_in_silence(tmp_path, shape, old, new):
-    runner = edited(tmp_path, shape, old, new)
-    for run in (runner.run, lambda: Chat(runner.module.root_agent).send({})):
+    for run in (lambda runner: runner.run(), lambda r: Chat(r.module.root_agent).send({})):
         with pytest.raises(FlowError, match="does not match the flow"):
-            await run()
+            await run(edited(tmp_path, shape, old, new))
+
+
+async def test_the_edges_are_the_ones_that_run(tmp_path):
+    swapped = '{"odd": right_node, "even": left_node}'
+    runner = edited(tmp_path, "route", '{"odd": left_node, "even": right_node}', swapped)
+    trails = [(await each.run()).state.trail for each in (FlowRunner(shapes.route), runner)]
+    assert [trail[1] for trail in trails] == ["left", "right"]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_flow_that_is_read_from_the_edges_is_the_users_own(shape):
+    def exits(graph):
+        routes = {name: node.route for name, node in graph.nodes.items() if node.route}
+        labels = {name: [*route.by_label.items()] for name, route in routes.items()}
+        return labels, [(name, node.to) for name, node in graph.nodes.items()], shape_of(graph)
+
+    flow = SHAPES[shape].flow
+    assert exits(compile_flow(flow, "adk").module.FLOW) == exits(flow.validate())
+
+
+@pytest.mark.parametrize(
+    ("shape", "spelt_out"),
+    [
+        *((shape, []) for shape in ("chain", "route", "gates", "nested_loops", "sub_flow")),
+        ("uneven_join", ['to=["last"]']),
+    ],
+)
+def test_an_exit_is_spelt_out_only_if_the_edges_do_not_say_it(shape, spelt_out):
+    (text,) = project(SHAPES[shape].flow).files.values()
+    assert re.findall(r"\b(?:to|targets)=[\[{].*[\]}]", text) == spelt_out

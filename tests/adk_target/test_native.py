@@ -197,8 +197,8 @@ async def test_tokens_and_progress_arrive_from_any_depth_while_the_node_runs(ran
             streamed.append((event.node_name, path, part.text, bool(part.thought)))
             heard.set()
     assert streamed == [
-        ("each", "each[0]/speak", '{"item": 7}', True),
-        ("each", "each[0]/speak", "token 7", False),
+        ("speak", "each[0]/speak", '{"item": 7}', True),
+        ("speak", "each[0]/speak", "token 7", False),
     ]
     assert not any(event.partial for event in (await chat.session()).events)
 

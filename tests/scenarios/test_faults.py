@@ -35,6 +35,18 @@ IN_CODE = {
     "wrong field": ('into="price"', 'into="tries"', (1, "price", "price")),
 }
 
+#: The faults whose text is different in ADK's code.
+IN_ADK_CODE = {
+    "dropped edge": ('into="price")', 'into="price"), to=["stock"]'),
+    "wrong function": ('"tax", tax', '"tax", stock'),
+    "swapped label": (
+        '"again": haggle_node, "fine": send_node',
+        '"again": send_node, "fine": haggle_node',
+    ),
+    "skipped gate": (", pause=True", ""),
+    "repeated call": ('"send", send,', '"send", __import__("shop").send_twice,'),
+}
+
 
 def place(finding):
     return finding.step, finding.node, finding.field
@@ -62,6 +74,8 @@ async def check_edited(project, target, old, new):
 @pytest.mark.parametrize("fault", IN_CODE)
 async def test_a_fault_in_generated_code(project, fault, target):
     old, new, expected = IN_CODE[fault]
+    if target == "adk":
+        old, new = IN_ADK_CODE.get(fault, (old, new))
     finding = await check_edited(project, target, old, new)
     assert (finding.kind, place(finding)) == ("engines", expected), finding
 

@@ -20,12 +20,12 @@ from google.genai import types
 from flowc.engine import LogGap, Progress, Record, Replies, Run, Runner, RunnerOptions
 from flowc_adk.client.sessions import Sessions, address
 from flowc_adk.runtime import forcing_workflow
-from flowc_adk.runtime.edges import miswired
+from flowc_adk.runtime.drawing import miswired
 from flowc_adk.runtime.history import History, marked_sizes
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.messages import responding
-from flowc_adk.runtime.nodes import program_of
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.start import program_of
 
 S = TypeVar("S")
 
@@ -63,12 +63,12 @@ class AdkRunner(Runner[S]):
     async def _continue(self, run: Run, replies: Replies, refitting: Sequence[Record]) -> None:
         history = await self._history(run.id)
         events, drawn_on = history.events, history.heading["wiring"]
-        replayable = not refitting and drawn_on == self._drawn.program.edges.digest
+        replayable = not refitting and drawn_on == self._drawn.program.drawing.digest
         built = self._drawn if replayable else self._forcing
         invocation = built.program.invocation(run, history, refitting)
         invocation.replies = replies
         # A workflow that is new to the run has no paused node to wake.
-        waking = _waking(events, replies) if drawn_on == built.program.edges.digest else []
+        waking = _waking(events, replies) if drawn_on == built.program.drawing.digest else []
         await self._carry_out(built, invocation, events[0].invocation_id, waking)
 
     async def _load(self, run_id: str) -> Progress | None:

@@ -35,6 +35,21 @@ def workflow_path_of(event: Event, place: str) -> str | None:
     return start + number if slash and path.startswith(start) else None
 
 
+def is_from_a_child(event: Event, workflow: Context) -> bool:
+    """For an event from inside the workflow: whether it is from one of its own nodes."""
+    return event.node_info.path.count("/") == workflow.node_path.count("/") + 1
+
+
+def place_of(node: Context) -> dict[str, Any]:
+    """The arguments for another `Context` of the same run of a node."""
+    names = ("node", "node_path", "run_id")
+    return {"parent_ctx": node, **{name: getattr(node, name) for name in names}}
+
+
+def is_aborted(ctx: Context) -> bool:
+    return getattr(ctx.get_invocation_context(), "is_aborted", False) is True
+
+
 def _unforced(path: str) -> str:
     return path.replace(f"{FORCED}@", "@")
 

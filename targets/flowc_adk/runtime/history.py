@@ -114,7 +114,7 @@ class LogWriter:
         kept = [r for i, r in enumerate(records) if i >= step or r["type"] != "entry"]
         text = pack(kept, self._sealer)
         piece = {"number": number, "checksum": zlib.crc32(text.encode()), "records": text}
-        event.custom_metadata = {KEY: piece | dict(notes)}
+        event.custom_metadata = {**(event.custom_metadata or {}), KEY: piece | dict(notes)}
         event.actions.state_delta[self.marker.key] = [self.marker.run, number + 1]
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import re
-from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -23,27 +23,31 @@ from google.adk.sessions import InMemorySessionService
 
 from flowc.engine import LINGER, Halt, LateResults, Paused, Record, Reply, Run, Supersteps
 from flowc.engine import Event as FlowEvent
-from flowc_adk.runtime import compat, messages
+from flowc_adk.runtime import messages
 from flowc_adk.runtime.claims import Claim
-from flowc_adk.runtime.edges import NEXT, Edges, miswired
+from flowc_adk.runtime.drawing import NEXT, Drawing
 from flowc_adk.runtime.final_event import report, takes_secrets
 from flowc_adk.runtime.history import LogWriter
+from flowc_adk.runtime.level import Level, entered_levels
+from flowc_adk.runtime.outbox import Outbox, current_outbox
 from flowc_adk.runtime.salvage import salvage
 from flowc_adk.runtime.session_runs import marker_of
 
 T = TypeVar("T")
 #: How long finished work waits for more, to be stored in one event, in seconds.
 _GATHER = 0.02
-_PLACE = "flowc_invocation"
 
 
-class Invocation:
+class Invocation(Level):
     """It lives in ADK's invocation context, so a step costs the same however large the run is."""
 
+    supersteps: Supersteps
+
     def __init__(
-        self, run: Run, edges: Edges, writer: LogWriter, unstored: Sequence[Record]
+        self, run: Run, drawing: Drawing, writer: LogWriter, unstored: Sequence[Record]
     ) -> None:
-        self.run, self.edges, self.writer, self.supersteps = run, edges, writer, Supersteps(run)
+        super().__init__(self, Supersteps(run), drawing)
+        self.run, self.writer = run, writer
         self.resumed = bool(writer.size)
         self.replies: Mapping[str, Reply] = {}
         #: Under a flowc runner, which raises a failure itself. ADK would log it twice.
@@ -71,25 +75,12 @@ class Invocation:
         self._records = list(unstored)
         self._timer: asyncio.TimerHandle | None = None
         self._working: set[asyncio.Task[Any]] = set()
-        self._watches: dict[str, _Watch] = {}
+        #: Of the nodes at work, the outermost first.
+        self._outboxes: dict[Outbox, None] = {}
         #: Done once ADK has stored the next event, for the calls whose results wait for that.
-        self._saved: asyncio.Future[None] | None = None
-
-    @staticmethod
-    def of(ctx: Context) -> Invocation:
-        """The one that the nearest enclosing workflow's start node has entered."""
-        entered: dict[str, Invocation] = compat.invocation_scratch(ctx).get(_PLACE, {})
-        around = ctx.parent_ctx
-        while around and around.node_path not in entered:
-            around = around.parent_ctx
-        if around is None:
-            raise miswired("no start node has run")
-        return entered[around.node_path]
-
-    @staticmethod
-    def is_any_entered(ctx: Context) -> bool:
-        """Whether another flow runs in this ADK invocation. It may have stored nothing yet."""
-        return _PLACE in compat.invocation_scratch(ctx)
+        self._savers: list[asyncio.Future[None]] = []
+        # Each resume adds to the log before any node runs, so no id comes twice.
+        self._run_ids = map(f"r{writer.size}_{{}}".format, itertools.count(1))
 
     @property
     def tag(self) -> str:
@@ -106,7 +97,7 @@ class Invocation:
 
     def enter(self, ctx: Context) -> None:
         """Starts the run, in the context of the workflow."""
-        compat.invocation_scratch(ctx).setdefault(_PLACE, {})[ctx.node_path] = self
+        entered_levels(ctx)[ctx.node_path] = self
         self.writer.marker = marker_of(self.run.graph, ctx)
         if isinstance(ctx.get_invocation_context().session_service, InMemorySessionService):
             self.turn = nullcontext()
@@ -115,6 +106,7 @@ class Invocation:
             if not self.driven:  # once ADK has cancelled a node, it may soon resume it
                 self.run.session.late_results = LateResults(after_halt=LINGER)
         self._workflow = ctx
+        self.run.session.native = self._native
         if self.run.status == "done":  # ADK only replays it
             self.release()
             return
@@ -136,24 +128,34 @@ class Invocation:
             self._timer = asyncio.get_running_loop().call_later(_GATHER, self._fall_due)
 
     async def _save(self) -> None:
-        if self._saved is None:
-            self._saved = asyncio.get_running_loop().create_future()
-            self._wake_a_watch()
-        await asyncio.shield(self._saved)
+        self._savers.append(saved := asyncio.get_running_loop().create_future())
+        self._wake_a_node()
+        await saved
+
+    def new_run_id(self) -> str:
+        """For a nested workflow, which ADK must never replay."""
+        return next(self._run_ids)
+
+    def outbox_of(self, path: str) -> Outbox:
+        """That of the node whose work this is. One that has ended takes events, and drops them."""
+        if (outbox := current_outbox.get()) in self._outboxes:
+            assert outbox is not None
+            return outbox
+        # A thread or a task that the node's code did not start has none of its context variables.
+        name = re.split(r"[/\[]", path, maxsplit=1)[0]
+        found = (outbox for outbox in self._outboxes if outbox.name == name)
+        return next(found, None) or Outbox(self._workflow, name)
+
+    def _native(self) -> Context:
+        return self.outbox_of("").ctx
 
     def stream(self, event: FlowEvent) -> None:
         """A listener that hands tokens and progress to the ADK node that they come from."""
-        if event.type in ("token", "progress") and (
-            watch := self._watches.get(re.split(r"[/\[]", event.path, maxsplit=1)[0])
-        ):
-            watch.streamed.append(event)
-            watch.wake()
 
-    async def open_for(self, name: str) -> list[str]:
-        """The superstep's nodes, of which `name` must be one, once approved. Raises a `Halt`."""
-        if name not in (ready := await self.supersteps.open()):
-            raise miswired(f"an edge leads to {name} before its turn")
-        return ready
+        async def streamed() -> Event:
+            return messages.partial_event(event)
+
+        self.outbox_of(event.path).post(streamed)
 
     async def stoppable(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Does work that `cancel` stops. ADK's own tasks go on, to store what had finished."""
@@ -172,31 +174,36 @@ class Invocation:
         for task in self._working:
             task.cancel()
 
-    async def attend(self, name: str, task: asyncio.Task[Any]) -> AsyncGenerator[Event, None]:
-        """Until the task is done, yields what the node streams and what needs to be stored."""
-        watch = self._watches[name] = _Watch()
-        task.add_done_callback(watch.wake)
+    async def attend(self, outbox: Outbox, task: asyncio.Task[Any]) -> AsyncGenerator[Any, None]:
+        """Until the task is done, yields what the node posts and what needs to be stored."""
+        self._outboxes[outbox] = None
+        task.add_done_callback(outbox.wake)
+        waiting, savers = outbox.waiting, []
         try:
-            while watch.streamed or not task.done():
-                if watch.streamed:
-                    yield messages.partial_event(watch.streamed.popleft())
-                elif self.due or self._saved:
+            while waiting or not task.done():
+                if waiting and callable(streamed := waiting[0]):
+                    waiting.popleft()
+                    yield await streamed()
+                elif waiting or self.due or self._savers:
                     await self.catch_up()
-                    saved, self._saved = self._saved, None
-                    yield self.event()  # ADK comes back for more once it has stored this
-                    if saved:
-                        saved.set_result(None)
+                    savers, self._savers = self._savers, []
+                    # ADK comes back for more once it has stored this.
+                    yield self.event(onto=outbox.take_event())
+                    while savers:
+                        if not (saved := savers.pop(0)).done():
+                            saved.set_result(None)
                 else:
-                    await watch.woken()
+                    await outbox.woken()
         finally:
-            del self._watches[name]
-            if self._saved:
-                self._wake_a_watch()
+            del self._outboxes[outbox]
+            self._savers += savers  # a nested node may be broken off while others go on
+            if self._savers or self.due:
+                self._wake_a_node()
             if task.cancel():
                 await asyncio.wait([task])
 
     @asynccontextmanager
-    async def salvaging(self, node: Context) -> AsyncIterator[None]:
+    async def at_work(self, node: Context) -> AsyncIterator[None]:
         """Around a node. The last that ADK breaks off stores what the events have not."""
         self._nodes += 1
         try:
@@ -215,12 +222,23 @@ class Invocation:
         if not self._nodes:
             self.writer.unconfirmed.clear()
 
-    def event(self, route: Any = None, **notes: Any) -> Event:
+    def break_down(self, error: Exception) -> None:
+        if not self.driven:
+            raise error
+        self.fault = error
+        self.cancel()
+
+    def last_event_stored(self) -> None:
+        if self.storing_end:
+            self.release()
+        self.storing_end = False
+
+    def event(self, route: Any = None, *, onto: Event | None = None, **notes: Any) -> Event:
         """An event that carries every record since the last. Yield it at once, to keep order."""
         if self._timer is not None:
             self._timer.cancel()
         records, self._records, self._timer, self.due = self._records, [], None, False
-        event = Event(actions=EventActions(route=route))
+        event = onto or Event(actions=EventActions(route=route))
         if records or route is not None:  # ADK replays each route, so none may go missing
             self.writer.write(event, records, **notes)
         return event
@@ -230,7 +248,7 @@ class Invocation:
         self.storing_end = True
         self.run.end(halt)
         is_plain = isinstance(halt, Paused) and not takes_secrets(self.run)
-        notes = {messages.PLAIN_REPLIES: True} if is_plain else {}
+        notes: dict[str, Any] = {messages.PLAIN_REPLIES: True} if is_plain else {}
         event = self.event(NEXT if halt is None else None, **notes)
         if self.claim:
             self.claim.last_event = event.id
@@ -239,25 +257,9 @@ class Invocation:
 
     def _fall_due(self) -> None:
         self.due = True
-        self._wake_a_watch()
+        self._wake_a_node()
 
-    def _wake_a_watch(self) -> None:
-        for watch in self._watches.values():
-            watch.wake()
+    def _wake_a_node(self) -> None:
+        for outbox in self._outboxes:
+            outbox.wake()
             break
-
-
-class _Watch:
-    __slots__ = ("_waiter", "streamed")
-
-    def __init__(self) -> None:
-        self.streamed: deque[FlowEvent] = deque()
-        self._waiter: asyncio.Future[None] | None = None
-
-    def woken(self) -> asyncio.Future[None]:
-        self._waiter = asyncio.get_running_loop().create_future()
-        return self._waiter
-
-    def wake(self, _: object = None) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)

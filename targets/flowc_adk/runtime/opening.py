@@ -23,6 +23,7 @@ from flowc.engine import (
 from flowc_adk.runtime import messages
 from flowc_adk.runtime.claims import Claim
 from flowc_adk.runtime.invocation import Invocation
+from flowc_adk.runtime.level import entered_levels
 from flowc_adk.runtime.program import Program
 from flowc_adk.runtime.sealed_messages import unsealed_input, unsealed_response
 from flowc_adk.runtime.session_runs import SessionRuns
@@ -70,7 +71,8 @@ async def _begin(
     invocation = program.invocation(run, runs.own, [*carried, run.first_record()])
     if log:
         invocation.writer.heading["carries"] = True
-    if not await runs.is_first() or Invocation.is_any_entered(ctx) or claim.has_company:
+    # Another flow in this ADK invocation, or another run, may have stored nothing yet.
+    if not await runs.is_first() or entered_levels(ctx) or claim.has_company:
         invocation.tag = request_tag(run.id)
     return invocation
 
@@ -94,7 +96,7 @@ async def _resume(
 
 
 def _check_can_go_on(program: Program, runs: SessionRuns, log: RunLog) -> None:
-    run_id, before, now = log.progress.run_id, runs.own.heading["wiring"], program.edges.digest
+    run_id, before, now = log.progress.run_id, runs.own.heading["wiring"], program.drawing.digest
     if before != now and not program.forces:
         raise changed_flow(run_id, {"its ADK graph": before}, {"its ADK graph": now}, _HOW_TO_FORCE)
     if log.progress.status == "denied":

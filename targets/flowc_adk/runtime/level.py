@@ -1,0 +1,82 @@
+"""One flow at work in an invocation: the run's own, or a sub-flow at any depth."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from google.adk import Context, Event
+
+from flowc.engine import FrameSteps, Halt
+from flowc_adk.runtime import compat
+from flowc_adk.runtime.drawing import Drawing, miswired
+
+if TYPE_CHECKING:
+    from flowc_adk.runtime.invocation import Invocation
+
+T = TypeVar("T")
+_ENTERED = "flowc_invocation"
+
+
+class Level(ABC):
+    """What a workflow's nodes share. They keep nothing themselves, so runs can share them."""
+
+    def __init__(self, invocation: Invocation, supersteps: FrameSteps, drawing: Drawing) -> None:
+        self.invocation, self.supersteps, self.drawing = invocation, supersteps, drawing
+
+    @abstractmethod
+    def stop(self, ctx: Context, halt: Halt | None = None) -> Event | None:
+        """Ends the flow, and gives its last event."""
+
+    @abstractmethod
+    def break_down(self, error: Exception) -> None:
+        """Deals with an error that is no node's failure."""
+
+    def at_work(self, node: Context) -> AbstractAsyncContextManager[None]:
+        """Stands around each node."""
+        return nullcontext()
+
+    def last_event_stored(self) -> None:  # noqa: B027
+        """ADK has stored a node's last event."""
+
+    async def stoppable(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Does work that a flowc runner may cancel."""
+        return await work()
+
+    async def open_for(self, name: str) -> list[str]:
+        """The superstep's nodes, of which `name` must be one, once approved. Raises a `Halt`."""
+        if name not in (ready := await self.supersteps.open()):
+            raise miswired(f"an edge leads to {name} before its turn")
+        return ready
+
+
+class LevelContext(Context):
+    """A node's context once more, from which it runs one sub-flow.
+
+    ADK puts a workflow's span under the one that was current when its caller's context was made.
+    For this one, that is the span of the Map's item or of the tool's call.
+    """
+
+    def __init__(self, node: Context, level: Level) -> None:
+        super().__init__(node.get_invocation_context(), **compat.place_of(node))
+        self.level = level
+
+
+def entered_levels(ctx: Context) -> dict[str, Level]:
+    """Those that start nodes have entered in this ADK invocation, by their workflows' paths."""
+    levels: dict[str, Level] = compat.invocation_scratch(ctx).setdefault(_ENTERED, {})
+    return levels
+
+
+def level_of(ctx: Context) -> Level:
+    """That of the nearest workflow around a node."""
+    entered, around = entered_levels(ctx), ctx.parent_ctx
+    while around:
+        if isinstance(around, LevelContext):
+            return around.level
+        if around.node_path in entered:
+            return entered[around.node_path]
+        around = around.parent_ctx
+    raise miswired("no start node has run")
