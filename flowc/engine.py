@@ -52,6 +52,7 @@ from flowc.kernel.tasks import task_owner
 from flowc.models.conversation import as_message
 from flowc.models.protocol import DISCARDED, Message, as_reply
 from flowc.observing.observer import Observer
+from flowc.observing.propagation import current_span, within_span
 from flowc.observing.tracing import trace
 from flowc.parsing import parse_json
 from flowc.requests import Answer, Paused, Reply, Request, as_json_reply, reply_from_dict
@@ -178,6 +179,7 @@ __all__ = [
     "as_text",
     "carry_out",
     "changed_flow",
+    "current_span",
     "differences",
     "digest",
     "drafts_in",
@@ -208,4 +210,5 @@ __all__ = [
     "trace",
     "unpack",
     "with_drafts",
+    "within_span",
 ]

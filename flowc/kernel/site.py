@@ -41,7 +41,9 @@ class RunSite(Site):
         super().__init__(session.ledger, session.listeners, session.clock, session.secrets)
         #: The call itself, and the one whose entry holds a result until the node is given it.
         self._call, self._holder = call, call.holder or call
-        self.is_observed = bool(session.observers)
+        if session.observers:
+            self.is_observed = True
+            self.hooks_result = any(observer.hooks_results for observer in session.observers)
 
     async def before_call(self, call: ToolCall) -> Any:
         for observer in self._session.observers:

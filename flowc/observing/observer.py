@@ -19,6 +19,9 @@ class Observer:
     A method that takes `proceed` stands around the work, in the same task, and awaits it once.
     """
 
+    #: Whether `call` may take long after `proceed`. A tool's result is then stored first.
+    hooks_results = False
+
     def run_started(self, run: Run) -> None:
         """The run begins, or is resumed."""
 

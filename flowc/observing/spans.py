@@ -6,7 +6,7 @@ import asyncio
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from opentelemetry import trace
@@ -43,16 +43,19 @@ class Spans(Observer):
 
     def run_started(self, run: Run) -> None:
         """A resume is in its caller's trace, and linked to the run's first. Or else, in that."""
-        if "run" in self._left_out:
-            return
         name = run.graph.name
         known = {"gen_ai.workflow.name": name, "gen_ai.conversation.id": run.thread}
         links = []
         if self._first and current_span():
             with within_span(self._first):
                 links.append(trace.Link(trace.get_current_span().get_span_context()))
-        with within_span(current_span() or self._first):
-            span = self._start("invoke_workflow", name, known, links=links)
+        if "run" in self._left_out:
+            span = self._adopt(known)
+            for link in links:
+                span.add_link(link.context)
+        else:
+            with within_span(current_span() or self._first):
+                span = self._start("invoke_workflow", name, known, links=links)
         with trace.use_span(span, end_on_exit=not self._is_whole):
             run.first_span = self._first = self._first or current_span()
         self._run_span = span if self._is_whole else None
@@ -62,7 +65,8 @@ class Spans(Observer):
             span.set_attribute("flowc.status", "crashed" if run.status == "running" else run.status)
             if run.error:
                 self._note_halt(span, run.error)
-            span.end()
+            if "run" not in self._left_out:
+                span.end()
             self._run_span = None
 
     async def subflow(self, frame: Frame, proceed: Proceed[None]) -> None:
@@ -76,16 +80,19 @@ class Spans(Observer):
     async def visit(self, frame: Frame, name: str, proceed: Proceed[Outcome]) -> Outcome:
         action = frame.graph.nodes[name].action
         is_agent = isinstance(action, Action) and action.is_agent
-        if "visit" in self._left_out and not is_agent:
-            return await proceed()
         known = {
             "gen_ai.agent.name": name if is_agent else None,
             "flowc.id": frame.visit_id(name),
             "flowc.path": frame.path + name,
         }
-        with nullcontext() if frame.prefix or "visit" in self._left_out else self._under_the_run():
-            span = self._start("invoke_agent" if is_agent else "invoke_node", name, known)
-        with self._current(span):
+        if "visit" in self._left_out and not is_agent:
+            current: AbstractContextManager[Span] = nullcontext(self._adopt(known))
+        else:
+            is_inside = frame.prefix or "visit" in self._left_out
+            with nullcontext() if is_inside else self._under_the_run():
+                span = self._start("invoke_agent" if is_agent else "invoke_node", name, known)
+            current = self._current(span)
+        with current as span:
             if (outcome := await proceed()).halt:
                 self._note_halt(span, outcome.halt)
             return outcome
@@ -143,9 +150,17 @@ class Spans(Observer):
             span.set_attribute("gen_ai.output.messages", self._content(messages))
 
     def _start(self, operation: str, name: str, known: Mapping[str, Any], **options: Any) -> Span:
-        attributes = {key: value for key, value in known.items() if value is not None}
-        attributes |= {"gen_ai.operation.name": operation, "flowc.run_id": self._run_id}
+        attributes = self._attributes({**known, "gen_ai.operation.name": operation})
         return self._tracer.start_span(f"{operation} {name}", attributes=attributes, **options)
+
+    def _adopt(self, known: Mapping[str, Any]) -> Span:
+        """The engine's span, which the engine will end."""
+        (span := trace.get_current_span()).set_attributes(self._attributes(known))
+        return span
+
+    def _attributes(self, known: Mapping[str, Any]) -> dict[str, Any]:
+        given = {key: value for key, value in known.items() if value is not None}
+        return given | {"flowc.run_id": self._run_id}
 
     @contextmanager
     def _under_the_run(self) -> Iterator[None]:

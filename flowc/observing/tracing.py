@@ -13,7 +13,8 @@ def trace(run: Run, *, is_whole: bool = True, traced_by_engine: Collection[str] 
 
     Call it again to change the options. `is_whole` is false if other processes go on with the run,
     so that its own span cannot stay open. `traced_by_engine` has those of "run", "subflow" and
-    "visit" for which the engine makes spans itself.
+    "visit" for which the engine makes spans itself. The one that is current as the run starts, or
+    during a visit, then gets flowc's attributes.
     """
     if is_tracing():
         from flowc.observing.spans import Spans

@@ -6,7 +6,7 @@ such fields go through pydantic's serializer, which refuses some values that a s
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, get_args, get_origin, get_type_hints
@@ -31,9 +31,12 @@ def shown_state(schema: Schema, values: Values) -> dict[str, Json]:
     return dict(shown(shown_fields(schema, values, values)))
 
 
-def shown_output(schema: Schema, values: Values) -> dict[str, Json]:
-    """The part of `shown_state` that the flow's callers get."""
-    return dict(shown(shown_fields(schema, values, {k: values[k] for k in schema.outputs})))
+def shown_output(
+    schema: Schema, values: Values, among: Container[str] | None = None
+) -> dict[str, Json]:
+    """The part of `shown_state` that the flow's callers get, or only some of that."""
+    some = {name: values[name] for name in schema.outputs if among is None or name in among}
+    return dict(shown(shown_fields(schema, values, some)))
 
 
 def hides_fields(schema: Schema) -> bool:

@@ -160,7 +160,7 @@ class Executor(Batches):
             site.outcome = "ok"
             raw = await with_retries(lambda n: self._attempt(call, site, n), tool, self.clock)
             self._enter(call, site, "ok", tool.usage(raw))
-            if self.after_tool:
+            if self.after_tool or site.hooks_result:
                 await site.keep(raw)
         result = raw if cache is None else copy.deepcopy(raw)
         for hook in self.after_tool:

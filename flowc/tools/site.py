@@ -106,6 +106,8 @@ class Site:
     outcome: Outcome = "refused"
     #: Whether `before_call` and `around` have anything to do.
     is_observed = False
+    #: Whether `around` works on the result, as an `after_tool` hook does.
+    hooks_result = False
     _attempt = 0
     _thread: Future[Any] | None = None
 
