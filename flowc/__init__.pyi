@@ -40,6 +40,7 @@ from .kernel.result import FlowCheckpoint as FlowCheckpoint
 from .kernel.result import FlowResult as FlowResult
 from .mcp import MCPServer as MCPServer
 from .mcp import MCPToolError as MCPToolError
+from .models.adapting import as_model as as_model
 from .models.conversation import generate as generate
 from .models.nodes import LLM as LLM
 from .models.nodes import Agent as Agent

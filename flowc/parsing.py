@@ -1,10 +1,12 @@
-"""Reads JSON that people wrote, with errors that say where and why."""
+"""Reads what people wrote: JSON, with errors that say where and why, and Python."""
 
 from __future__ import annotations
 
+import ast
 import json
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from flowc.errors import InputError
@@ -59,3 +61,11 @@ def _cause(error: json.JSONDecodeError) -> str:
     if after.startswith(("True", "False", "None")):
         return "write true, false and null in lower case."
     return f"{error.msg.removesuffix(' at').removesuffix(' starting')}."
+
+
+def parse_python(source: str | bytes, name: str = "<unknown>") -> ast.Module:
+    # Early 3.11 and 3.12 raise this if another thread parses meanwhile, as a traceback does.
+    for _ in range(3):
+        with suppress(SystemError):
+            return ast.parse(source, name)
+    return ast.parse(source, name)

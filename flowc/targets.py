@@ -16,6 +16,7 @@ from flowc.codegen.definition import SOURCE, Arguments, Definition, FlowText, ca
 from flowc.codegen.layout import Expression, quoted
 from flowc.errors import MissingExtra, UsageError, did_you_mean
 from flowc.ir.graph import FlowGraph
+from flowc.parsing import parse_python
 
 if TYPE_CHECKING:
     from flowc.engine import NativeClient, Probe, Runner, RunnerOptions, Store, StoreLocation
@@ -91,7 +92,7 @@ class Source:
                 **values,
             )
 
-        draft = ast.parse(text({SOURCE, *imports.modules}))
+        draft = parse_python(text({SOURCE, *imports.modules}))
         names = (node for node in ast.walk(draft) if isinstance(node, ast.Name))
         return text({name.id for name in names if isinstance(name.ctx, ast.Load)})
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import os
 import stat
@@ -24,6 +23,7 @@ from flowc.codegen.source import checked_wiring, wiring_arguments
 from flowc.errors import UsageError
 from flowc.importing.places import OWN_PACKAGES
 from flowc.loading import Origin, load_flow, locate, split_reference
+from flowc.parsing import parse_python
 from flowc.state.sealing import KEY_VARIABLE
 from flowc.targets import Project, Source, Target, find_target
 
@@ -121,7 +121,7 @@ def _provided_packages(target: Target) -> dict[str, Collection[str]]:
 
 def _installed_imports(code: str, packages: Mapping[str, Collection[str]]) -> set[Path]:
     imports = Modules({name for names in packages.values() for name in names})
-    imports.follow(ast.parse(code), "", "")
+    imports.follow(parse_python(code), "", "")
     return imports.installed
 
 

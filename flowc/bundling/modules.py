@@ -15,6 +15,7 @@ from pathlib import Path
 
 from flowc.importing.places import OWN_PACKAGES, import_root, is_library, loaded_file
 from flowc.importing.statements import imported, parse, tried
+from flowc.parsing import parse_python
 from flowc.state.classes import SET_ASIDE
 
 
@@ -68,7 +69,7 @@ class Modules:
     def add_script(self, file: Path) -> None:
         """A Python file that is run by its path. It may be a template, and not parse."""
         with suppress(SyntaxError):
-            ast.parse(file.read_bytes())
+            parse_python(file.read_bytes())
             self._read(file, file.parent)
 
     def is_provided(self, path: Path) -> bool:

@@ -18,7 +18,7 @@ from flowc.state.annotations import names_secret
 from flowc.state.reachable import reachable
 from flowc.tools.tool import Tool
 
-_EXTRAS = {"OpenAIModel": "openai", "MCPServer": "mcp"}
+_EXTRAS = {"OpenAIModel": "openai", "PydanticAIModel": "models", "MCPServer": "mcp"}
 _SECRET_TYPES = {"Secret", "SecretStr", "SecretBytes"}
 _DEPTH, _OBJECTS = 24, 200_000
 
@@ -49,6 +49,8 @@ class Needs:
         names = {name for tree in self._trees for name in _names(tree)}
         names |= {type(held).__name__ for held in self._held}
         names |= {"OpenAIModel" for node in self._canvas_nodes if node.type == "llm"}
+        nodes = (node for tree in self._trees for node in ast.walk(tree))
+        names |= {"PydanticAIModel" for node in nodes if self._names_a_model(node)}
         return {extra for name, extra in _EXTRAS.items() if name in names}
 
     @property
@@ -70,6 +72,16 @@ class Needs:
                 "The canvas searches .flowc/knowledge.db, which no bundle takes. Give its settings "
                 'a `SqliteRetriever(Path(__file__).parent / "knowledge.db")`.'
             )
+
+    def _names_a_model(self, node: ast.AST) -> bool:
+        """Whether a function gives text as its model, which no loaded object shows."""
+        if not (isinstance(node, ast.Call) and called(node) in ("generate", "as_model")):
+            return False
+        given = [each.value for each in node.keywords if each.arg == "model"]
+        given += node.args[1:2] if called(node) == "generate" else node.args[:1]
+        names = {name for model in given for name in _names(model)}
+        values = [space[name] for space in self._globals for name in names & space.keys()]
+        return any(isinstance(each, ast.Constant | ast.JoinedStr | str) for each in given + values)
 
     def _passes_secret(self, node: ast.AST) -> bool:
         """For what no loaded object shows: a question's type, or a tool that is imported late."""

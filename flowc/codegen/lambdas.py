@@ -14,6 +14,7 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from flowc.codegen.layout import Expression
+from flowc.parsing import parse_python
 
 _MULTILINE_TEXT = re.compile(r"'''|\"\"\"|\\\n")
 _MANGLED = re.compile(r"\b__\w*[^\W_]\b")
@@ -87,7 +88,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 def _read(source: str) -> _Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them when it imported this
-            tree = ast.parse(source)
+            tree = parse_python(source)
             code = compile(tree, "", "exec", dont_inherit=True)
     except SyntaxError:  # a notebook's cell
         return None

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from flowc.errors import UsageError
+from flowc.parsing import parse_python
 
 _NEVER_DEPLOYED = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
 
@@ -22,7 +23,7 @@ def called(node: ast.AST) -> str:
 def parse(file: Path) -> ast.Module:
     """Without the blocks that only a type checker or a script's own start would enter."""
     try:
-        tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "", str(file))
+        tree = parse_python(file.read_bytes() if file.suffix == ".py" else "", str(file))
     except SyntaxError as error:
         raise UsageError(f"{file}:{error.lineno} is not valid Python: {error.msg}.") from None
     for node in ast.walk(tree):

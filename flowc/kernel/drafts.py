@@ -16,7 +16,8 @@ from flowc.kernel.frame_state import FrameState
 from flowc.kernel.journal import Entry, has_result
 from flowc.kernel.progress import Scopes
 from flowc.kernel.raised import load_error
-from flowc.state.codec import Codec, Json, as_text, thaw
+from flowc.state.codec import Codec, Json, thaw
+from flowc.state.media import content_of_result
 from flowc.state.schema import Schema, Values
 from flowc.state.secrets import describe
 from flowc.state.state import State
@@ -65,7 +66,7 @@ def with_drafts(schema: Schema, values: Values, drafts: Mapping[str, list[Json]]
     return values
 
 
-def tool_message(tool_call_id: str, content: str) -> dict[str, Any]:
+def tool_message(tool_call_id: str, content: Json) -> dict[str, Any]:
     return {"role": "tool", "tool_call_id": tool_call_id, "content": content}
 
 
@@ -86,10 +87,10 @@ def _conversation(
                 yield tool_message(call["id"], _note(answer) if content is None else content)
 
 
-def _result(entry: Entry, codec: Codec) -> str | None:
+def _result(entry: Entry, codec: Codec) -> Json:
     if "error" in entry:
         return f"Error: {describe(load_error(entry['error'], codec))}"
-    return as_text(codec.decode_leniently(entry["value"])) if "value" in entry else None
+    return content_of_result(codec.decode_leniently(entry["value"])) if "value" in entry else None
 
 
 def _note(entry: Entry) -> str:

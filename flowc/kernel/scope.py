@@ -238,6 +238,8 @@ class Scope(Entries):
                 if call.kind == "tool":
                     self.note(call, returned=result)
                 session.stored_result(self.id_of(call), result, is_final=call.kind == "tool")
+            elif result.pop("simplified", False):  # the node gets what a replay would give it
+                value = session.stored_result(self.id_of(call), result)
         except Exception as error:
             if mismatch := _mismatch_in(error):  # no caller may catch it and go on
                 self._conductor.stop(mismatch)

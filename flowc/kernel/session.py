@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +22,7 @@ from flowc.kernel.rehearsal import Rehearsal
 from flowc.kernel.spread import Spread
 from flowc.requests import Approve, Deny, Reply, Request, reply_from_dict, reply_to_dict
 from flowc.state.codec import Codec, Doubts, Json
+from flowc.state.records import with_replaced
 from flowc.state.sealing import Sealer, users_sealer
 from flowc.state.secrets import DepsSecrets, Secrets
 from flowc.tools.executor import Executor
@@ -173,6 +175,9 @@ class Session:
         try:
             data, types = self.codec.encode_with_types(value)
         except Unstorable as error:
+            with suppress(RecursionError):  # it holds itself
+                if (simpler := with_replaced(value, _as_plain_text)) is not value:
+                    return self.result_to_store(simpler) | {"simplified": True}
             return {"unusable": str(error)}
         return {"value": data, **({"types": types} if types else {}), **self._sealing}
 
@@ -227,6 +232,11 @@ class Session:
     def still_waits(self, ids: list[str]) -> bool:
         """Whether work that paused for these requests has no reason to run again yet."""
         return self.executor.approval is None and bool(ids) and self.journal.unanswered(ids) == ids
+
+
+def _as_plain_text(value: Any) -> Any:
+    """Libraries return their own subclasses of `str`, which could not be stored."""
+    return str.__str__(value) if isinstance(value, str) and not isinstance(value, Enum) else value
 
 
 def _ledger_recorder(sinks: list[Sink], index: int) -> Any:

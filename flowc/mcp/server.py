@@ -19,7 +19,8 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+from weakref import WeakSet
 
 from pydantic import SecretStr
 
@@ -30,9 +31,6 @@ from flowc.mcp.tools import MCPToolError, ServerTool, revealed, value_of
 from flowc.state.secrets import Secrets
 from flowc.tools.retry import innermost_timeout
 from flowc.tools.tool import Tool
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(eq=False)
@@ -69,19 +67,21 @@ class MCPServer(ForkAware):
         self._secrets = Secrets(dict(self.env or {}), dict(self.headers or {}))
         self._lock = threading.Lock()
         self._session: Session | None = None
+        #: Those that have given way to a newer one, and end with their last call.
+        self._retired = WeakSet[Session]()
         self._tools: dict[str, Tool[..., Any]] = {}
         self.watch_forks()
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:  # the session is the parent's, and so is the thread that serves it
-            if self._session:  # it is never freed, not even at exit, as that would wait for ever
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session.close.detach()))
+            for session in self._sessions():  # never freed, not even at exit, as that would hang
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(session.close.detach()))
             self._lock, self._session = threading.Lock(), None
 
     def tool(self, name: str) -> Tool[..., Any]:
         """One tool, by the server's name for it. This does not connect."""
 
-        async def call(ctx: Any, **arguments: Any) -> Any:
+        async def call(ctx: Any, /, **arguments: Any) -> Any:
             return await self._start(name, arguments, ctx)
 
         if name not in self._tools:
@@ -110,8 +110,11 @@ class MCPServer(ForkAware):
     def close(self) -> None:
         """Ends the session, and the server's process. A later call connects afresh."""
         with self._lock:
-            if self._session:
-                self._session.close()
+            for session in self._sessions():
+                session.close()
+
+    def _sessions(self) -> list[Session]:
+        return [*self._retired, *filter(None, [self._session])]
 
     async def __aenter__(self) -> Self:
         return self
@@ -122,6 +125,8 @@ class MCPServer(ForkAware):
     async def _start(self, name: str, arguments: dict[str, Any], ctx: Any) -> Future[Any]:
         with _before_its_time_starts(self.timeout):
             session = await self._connected()
+            if name not in session.listed:  # the server may have gained it since
+                await session.answers(afresh=True)
         self._require([name], session.listed)
         hints = session.listed[name].annotations
         # A server that is told to cancel may finish the work all the same, and not say so.
@@ -129,7 +134,15 @@ class MCPServer(ForkAware):
         work = partial(self._call, session, name, revealed(arguments), ctx)
         return session.start(work, can_cancel=can_cancel)
 
-    async def _call(self, session: Session, name: str, arguments: dict[str, Any], ctx: Any) -> Any:
+    async def _call(
+        self,
+        session: Session,
+        name: str,
+        arguments: dict[str, Any],
+        ctx: Any,
+        *,
+        is_first: bool = True,
+    ) -> Any:
         """It runs in the session's thread."""
         from mcp import ConnectionClosedError, MCPError, SessionNotFoundError
 
@@ -141,6 +154,10 @@ class MCPServer(ForkAware):
             result = await session.client.call_tool(name, arguments, math.inf, report, meta=meta)
         except MCPError as error:
             session.is_lost |= isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            if is_first and isinstance(error, SessionNotFoundError):  # so it did nothing
+                fresh = await asyncio.to_thread(self._connect, session)
+                again = partial(self._call, fresh, name, arguments, ctx, is_first=False)
+                return await asyncio.wrap_future(fresh.start(again, can_cancel=True))
             cause = self._secrets.redact(str(error))
             failure = MCPToolError(f"MCP server {self.name!r} failed in {name!r}: {cause}")
             failure.is_in_doubt = isinstance(error, ConnectionClosedError)
@@ -157,8 +174,9 @@ class MCPServer(ForkAware):
         with self._lock:
             if self._session and self._session is not lost:  # another call got here first
                 return self._session
-            if lost:
-                lost.close()
+            if lost and lost not in self._retired:  # other runs' calls may still get their results
+                self._retired.add(lost)
+                lost.close_when_idle()
             try:
                 session = Session(self._opener())
             except MissingExtra:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import math
+import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowc.kernel.late_results import LINGER
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 #: After this many seconds, a session is checked before it is used again.
 CHECK_AFTER = 5.0
+_LARGEST_RESULT = 64 * 2**20
 
 
 class Session:
@@ -34,33 +37,36 @@ class Session:
                 self._portal.wrap_async_context_manager(opener())
             )
             self.listed = self._portal.call(_list_tools, self.client)
-            self._unstoppable: set[Future[Any]] = set()
+            self._calls: set[Future[Any]] = set()
             #: Also runs when the session is collected, and when the program ends.
-            self.close = weakref.finalize(self, _close, stack.pop_all(), self._unstoppable)
+            self.close = weakref.finalize(self, _close, stack.pop_all(), self._calls)
         self._checked, self.is_lost = time.monotonic(), False
 
     def start(self, work: Callable[[], Awaitable[T]], *, can_cancel: bool) -> Future[T]:
-        task = self._portal.start_task_soon(work)
-        if can_cancel:
-            return task
-        (shielded := Future[T]()).set_running_or_notify_cancel()
+        call = task = self._portal.start_task_soon(work)
+        if not can_cancel:
+            (call := Future[T]()).set_running_or_notify_cancel()
+            task.add_done_callback(partial(_pass_on, call))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        return call
 
-        def end(task: Future[T]) -> None:
-            try:
-                shielded.set_result(task.result())
-            except Exception as error:
-                shielded.set_exception(error)
-            self._unstoppable.discard(shielded)
+    def close_when_idle(self) -> None:
+        def close() -> None:
+            while self._calls and self.close.alive:
+                wait(self._calls.copy(), 1)
+            self.close()
 
-        self._unstoppable.add(shielded)
-        task.add_done_callback(end)
-        return shielded
+        if self._calls:
+            threading.Thread(target=close, daemon=True).start()
+        else:
+            self.close()
 
-    async def answers(self) -> bool:
+    async def answers(self, *, afresh: bool = False) -> bool:
         """Finds a session that was lost during a pause, before a call that cannot be repeated."""
         if self.is_lost or not self.close.alive:
             return False
-        if time.monotonic() - self._checked >= CHECK_AFTER:
+        if afresh or time.monotonic() - self._checked >= CHECK_AFTER:
             try:
                 listing = self._portal.start_task_soon(_list_tools, self.client)
                 self.listed = await asyncio.wrap_future(listing)
@@ -68,6 +74,13 @@ class Session:
                 return False
             self._checked = time.monotonic()
         return True
+
+
+def _pass_on(call: Future[T], task: Future[T]) -> None:
+    try:
+        call.set_result(task.result())
+    except Exception as error:
+        call.set_exception(error)
 
 
 def _close(stack: ExitStack, calls: set[Future[Any]]) -> None:
@@ -93,6 +106,7 @@ async def open_client(server: Any, headers: Any, timeout: float | None) -> Async
                     server,
                     http_client=await stack.enter_async_context(http),
                     keep_open_on_network_error=True,
+                    max_sse_event_size=_LARGEST_RESULT,
                 )
             # The SDK would raise for a result that breaks its schema, though the tool has run.
             client = Client(server, read_timeout_seconds=timeout, validate_tool_results=False)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel
 
 from flowc.errors import FlowcError, did_you_mean
-from flowc.state.codec import content_of, plain
+from flowc.state.codec import as_text, content_of, plain
 from flowc.state.json_data import JsonData
 from flowc.state.records import is_record
 from flowc.state.secrets import Secrets, is_secret
@@ -97,9 +97,8 @@ def value_of(result: CallToolResult, secrets: Secrets) -> Any:
     """A result's data if it has any, else its text, else its blocks as dicts."""
     texts = [block.text for block in result.content if block.type == "text"]
     if result.is_error:
-        raise MCPToolError(
-            secrets.redact("\n".join(texts)) or "The tool failed, and did not say why."
-        )
+        said = "\n".join(texts) or as_text(result.structured_content or "")
+        raise MCPToolError(secrets.redact(said) or "The tool failed, and did not say why.")
     if (data := result.structured_content) is not None:
         with suppress(ValueError):
             if json.loads("".join(texts)) == data:

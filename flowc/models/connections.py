@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any
 
 
@@ -16,8 +17,10 @@ class _Held:
 class Connections:
     """One `make()` for each event loop."""
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
+    def __init__(
+        self, make: Callable[[], Any], close: Callable[[Any], Any] = methodcaller("aclose")
+    ) -> None:
+        self._make, self._close = make, close
         self._held: dict[asyncio.AbstractEventLoop, _Held] = {}
 
     async def client(self) -> Any:
@@ -36,4 +39,4 @@ class Connections:
             yield  # a loop closes its unfinished generators as it ends
         finally:
             if client := self._held.pop(loop).client:
-                await client.aclose()
+                await self._close(client)

@@ -1,21 +1,24 @@
 """The one loop behind `generate`, `LLM` and `Agent`: ask, call tools, and ask again."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from flowc.errors import UsageError
 from flowc.kernel.context import Context
 from flowc.kernel.frame import all_of
+from flowc.models.adapting import ModelLike, as_model
+from flowc.models.messages import Prompt, as_message, as_messages, without_broken_pairs, without_id
 from flowc.models.output import output_of
 from flowc.models.protocol import Message, Model, ModelError, ModelReply, as_reply
 from flowc.models.toolbox import Toolbox
-from flowc.state.codec import as_text, plain
+from flowc.state.codec import thaw
+from flowc.tools.functions import arity, resolved
 from flowc.tools.site import MessagePlace
 
 T = TypeVar("T")
-#: A user's message as text, or whole messages.
-Prompt = str | Mapping[str, Any] | Sequence[Any]
+#: Gets the messages, and `ctx` if it takes that too. It returns those to send.
+Trim = Callable[..., Any]
 DEFAULT_OUTPUT_RETRIES = 2
 DEFAULT_MAX_TURNS = 10
 _SHOWN = 300  # characters of a refusal
@@ -27,43 +30,35 @@ class GenerateOptions(TypedDict, total=False):
     settings: Mapping[str, Any] | None
     output_retries: int
     max_turns: int
+    trim: Trim | None
 
 
 @overload
 async def generate(
-    ctx: Context, model: Model, prompt: Prompt, **options: Unpack[GenerateOptions]
+    ctx: Context, model: ModelLike, prompt: Prompt, **options: Unpack[GenerateOptions]
 ) -> str: ...
 @overload
 async def generate(
-    ctx: Context, model: Model, prompt: Prompt, output: type[T], **options: Unpack[GenerateOptions]
+    ctx: Context,
+    model: ModelLike,
+    prompt: Prompt,
+    output: type[T],
+    **options: Unpack[GenerateOptions],
 ) -> T: ...
 @overload
 async def generate(
-    ctx: Context, model: Model, prompt: Prompt, output: Any, **options: Unpack[GenerateOptions]
+    ctx: Context, model: ModelLike, prompt: Prompt, output: Any, **options: Unpack[GenerateOptions]
 ) -> Any: ...
 async def generate(
     ctx: Context,
-    model: Model,
+    model: ModelLike,
     prompt: Prompt,
     output: Any = str,
     **options: Unpack[GenerateOptions],
 ) -> Any:
     """The model's answer, as text or as `output`: what `LLM` and `Agent` do, from a function."""
-    answer, _ = await Conversation(model, output, **options).run(as_messages(prompt), ctx)
+    answer, _ = await Conversation(as_model(model), output, **options).run(as_messages(prompt), ctx)
     return answer
-
-
-def as_messages(prompt: Prompt) -> list[Message]:
-    """Messages as plain data. Text by itself is a message from the user."""
-    given = prompt if isinstance(prompt, list | tuple) else [prompt]
-    messages = [{"role": "user", "content": m} if isinstance(m, str) else m for m in plain(given)]
-    for message in messages:
-        if not (isinstance(message, dict) and "role" in message):
-            raise UsageError(
-                f"A prompt is text, or messages such as {{'role': 'user', 'content': 'Hello'}}, "
-                f"and this one holds a {type(message).__name__} without a role."
-            )
-    return messages
 
 
 @dataclass
@@ -75,6 +70,7 @@ class Conversation:
     settings: Mapping[str, Any] | None = None
     output_retries: int = DEFAULT_OUTPUT_RETRIES
     max_turns: int = DEFAULT_MAX_TURNS
+    trim: Trim | None = None
     #: Raises `ValueError` for an answer that has the right type and still cannot be used.
     accept: Callable[[Any], object] | None = None
     #: The field that its messages will be written to, and how many of the prompt's that has.
@@ -93,13 +89,19 @@ class Conversation:
         }
         request = {name: part for name, part in request.items() if part}
         system = [{"role": "system", "content": self.system}] if self.system else []
-        messages = system + [_without_id(message) for message in prompt]
+        messages = system + [without_id(message) for message in prompt]
         start, field = len(messages), ctx.frame.root_field(self.history)
         for position in range(self.known, len(prompt)) if field else ():
             ctx.draft(MessagePlace(field, position), prompt[position])
         for turn in range(1, self.max_turns + 1):
             place = MessagePlace(field, len(messages) - len(system))
-            message, answer = await self._turn(messages, request, place, ctx)
+            sent = (
+                system + await self._trimmed(messages[len(system) :], ctx)
+                if self.trim
+                else messages
+            )
+            message, answer = await self._turn(sent, len(messages), request, place, ctx)
+            request = _free_to_answer(request)
             messages.append(message)
             ctx.draft(place, message)
             if "tool_calls" not in message:
@@ -115,8 +117,24 @@ class Conversation:
             "turn_limit",
         )
 
+    async def _trimmed(self, messages: list[Message], ctx: Context) -> list[Message]:
+        assert self.trim
+        given = (thaw(messages), ctx)[: arity(self.trim, 1, 2)]
+        kept = as_messages(await resolved(self.trim(*given)) or [])
+        if not (kept := without_broken_pairs(kept)):
+            raise UsageError(
+                "trim= left no message to send. Keep at least the user's last message, and keep "
+                "each tool call together with its results."
+            )
+        return kept
+
     async def _turn(
-        self, messages: list[Message], request: dict[str, Any], place: MessagePlace, ctx: Context
+        self,
+        messages: list[Message],
+        position: int,
+        request: dict[str, Any],
+        place: MessagePlace,
+        ctx: Context,
     ) -> tuple[Message, Any]:
         """The model's next message and, unless that calls tools, its answer."""
         corrections: list[Message] = []
@@ -124,7 +142,7 @@ class Conversation:
 
         def read(result: Any) -> tuple[Message, Any]:
             reply = self._usable(as_reply(result))
-            message = as_message(reply, len(messages))
+            message = as_message(reply, position)
             try:
                 return message, None if reply.tool_calls else self._answer(reply.text)
             except ValueError as error:
@@ -169,18 +187,9 @@ class Conversation:
         return reply
 
 
-def _without_id(message: Message) -> Message:
-    """Chat clients give each message an `id`, which strict servers refuse."""
-    return {k: v for k, v in message.items() if k != "id"} if "id" in message else message
-
-
-def as_message(reply: ModelReply, position: int) -> Message:
-    """`position` is the number of messages that the model was given."""
-    message: Message = {"role": "assistant", "content": reply.text}
-    for index, call in enumerate(reply.tool_calls):
-        function = {"name": call.name, "arguments": as_text(call.arguments).strip() or "{}"}
-        id = call.id or f"call_{position}_{index}"
-        message.setdefault("tool_calls", []).append(
-            {"id": id, "type": "function", "function": function}
-        )
-    return message
+def _free_to_answer(request: dict[str, Any]) -> dict[str, Any]:
+    """A `tool_choice` that forces a call holds for the first turn, or no turn could answer."""
+    settings = dict(request.get("settings", {}))
+    if settings.pop("tool_choice", "auto") in ("auto", "none"):
+        return request
+    return {name: part for name, part in (request | {"settings": settings}).items() if part}

@@ -10,14 +10,16 @@ from pydantic import BaseModel, PydanticUserError
 from flowc.actions.call import tool_mistakes
 from flowc.errors import UsageError
 from flowc.ir.graph import Action, FlowGraph, Mistake
-from flowc.ir.mistakes import field_mistake
+from flowc.ir.mistakes import field_mistake, signature_mistake
 from flowc.kernel.context import Context
+from flowc.models.adapting import ModelLike, as_model
 from flowc.models.conversation import (
     DEFAULT_MAX_TURNS,
     DEFAULT_OUTPUT_RETRIES,
     Conversation,
-    as_messages,
+    Trim,
 )
+from flowc.models.messages import as_messages
 from flowc.models.output import output_of
 from flowc.models.prompts import prompt_mistakes, rendered
 from flowc.models.protocol import Model
@@ -34,9 +36,10 @@ class LLM(Action):
     `prompt` and `system` are templates of the state's fields, or functions of the state. The
     answer is an `output`, by default of the type of `into`. Without `into`, the fields of an
     `output` model are the writes. The messages in `history` go first, and the new ones join them.
+    Before each turn, `trim(messages)` or `trim(messages, ctx)` may choose what is sent.
     """
 
-    model: Model
+    model: ModelLike
     prompt: str | Callable[[Any], Any] | None = None
     _: KW_ONLY
     system: str | Callable[[Any], Any] | None = None
@@ -45,17 +48,19 @@ class LLM(Action):
     output: Any = None
     output_retries: int = DEFAULT_OUTPUT_RETRIES
     settings: Mapping[str, Any] | None = None
+    trim: Trim | None = None
 
     async def run(self, state: Any, ctx: Context) -> Mapping[str, Any]:
         schema, values = ctx.frame.state.schema, ctx.frame.state.values
         past = [] if self.history is None else getattr(state, self.history) or []
         asked = [] if self.prompt is None else as_messages(await rendered(self.prompt, state))
         conversation = Conversation(
-            self.model,
+            self._model,
             self._output(schema),
             None if self.system is None else await rendered(self.system, state),
             settings=self.settings,
             output_retries=self.output_retries,
+            trim=self.trim,
             accept=lambda answer: schema.check(self._writes(answer), values),
             history=self.history,
             known=len(past),
@@ -69,9 +74,12 @@ class LLM(Action):
         return writes
 
     def mistakes(self, schema: Schema) -> Iterator[Mistake]:
-        if not isinstance(self.model, Model):
-            message = f"Its model is a {type(self.model).__name__}."
-            yield Mistake("bad-option", message, "Give a Model, such as OpenAIModel(name).")
+        try:
+            _ = self._model
+        except UsageError as error:
+            yield Mistake("bad-option", "Its model cannot be used.", str(error))
+        if self.trim is not None:
+            yield from signature_mistake("trim=", self.trim, {1: "messages", 2: "messages, ctx"})
         for option, prompt in (("The prompt", self.prompt), ("system=", self.system)):
             if prompt is not None:
                 yield from prompt_mistakes(option, prompt, schema)
@@ -87,6 +95,10 @@ class LLM(Action):
 
     def histories(self) -> Sequence[str]:
         return [self.history] if self.history else []
+
+    @cached_property
+    def _model(self) -> Model:
+        return as_model(self.model)
 
     def _output_mistakes(self, schema: Schema) -> Iterator[Mistake]:
         if self.into is not None and self.into not in schema.fields:

@@ -2,26 +2,22 @@
 
 import asyncio
 import os
-import time
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
+from dataclasses import dataclass, field, replace
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Self
+from urllib.parse import parse_qsl
 
 from pydantic import SecretStr
 
 from flowc.errors import MissingExtra
 from flowc.models.chat_completions import ReplyReader, request_body
 from flowc.models.connections import Connections
+from flowc.models.failures import as_model_error
+from flowc.models.prices import list_price
 from flowc.models.protocol import Model, ModelError, ModelReply, ModelRequest, OnToken
 from flowc.state.secrets import Secrets
 
-#: A run fails, and can be resumed, rather than wait longer than this for a retry. In seconds.
-LONGEST_WAIT = 300.0
 _CONNECT_TIMEOUT = 10.0
-_SHOWN = 500  # characters of a server's error
 _OUR_HEADERS = ("accept", "authorization", "content-type", "user-agent")
 
 
@@ -57,7 +53,7 @@ class OpenAIModel(Model):
     http_client: Any = field(default=None, repr=False)
     #: False for a server that cannot stream.
     stream: bool = True
-    #: False for a server without `response_format`. The schema then goes into the prompt.
+    #: False for a server that refuses `response_format`. The prompt has the schema either way.
     json_schema: bool = True
 
     def __post_init__(self) -> None:
@@ -98,10 +94,12 @@ class OpenAIModel(Model):
                 async with response:
                     async for chunk in response:
                         reader.read(chunk)
-            return reader.reply()
+            reply = reader.reply()
         except (openai.APIError, ValueError) as error:
             # Not chained, as a server's own words may repeat the key.
             raise self._failure(error, client) from None
+        tokens = reply.input_tokens, reply.output_tokens, reader.cached_tokens
+        return replace(reply, cost=await list_price(self.name, *tokens, str(client.base_url)))
 
     def _client(self, pool: Any) -> Any:
         openai = _sdk()
@@ -119,8 +117,10 @@ class OpenAIModel(Model):
             message = f"The base URL of model {self.name!r} must start with http:// or https://."
             raise ModelError(message, retryable=False)
         key = key or "no-key-given"
+        base_url, _, query = (base_url or "https://api.openai.com/v1").partition("?")
         return openai.AsyncOpenAI(
-            base_url=base_url or "https://api.openai.com/v1",
+            base_url=base_url,
+            default_query=dict(parse_qsl(query, keep_blank_values=True)),
             api_key=key,
             default_headers={"Authorization": f"Bearer {key}"} if self.base_url else None,
             http_client=pool,
@@ -129,31 +129,9 @@ class OpenAIModel(Model):
         )
 
     def _failure(self, error: Exception, client: Any) -> ModelError:
-        secrets = Secrets(SecretStr(client.api_key))
-        body, status = getattr(error, "body", None), getattr(error, "status_code", None)
-        said = body.get("message", body) if isinstance(body, Mapping) else body
-        detail = secrets.redact(str(said or str(error.__cause__ or "") or error))[:_SHOWN]
         subject = f"Model {self.name!r} at {client.base_url.host}"
-        if status is None:
-            return ModelError(f"{subject} gave no complete reply: {detail}")
-        wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]
-        retryable = status in (408, 409, 429) or status >= 500
-        message = f"{subject} answered {status}: {detail}"
-        if status == 401 and self.base_url and not self.api_key:
-            message += " With base_url=, give api_key= too: OPENAI_API_KEY is not sent there."
-        if wait > LONGEST_WAIT:
-            message += f" It asks for a wait of {wait:.0f} s. Resume the run after that."
-        if wait > LONGEST_WAIT or getattr(error, "code", None) == "insufficient_quota":
-            retryable = False
-        return ModelError(message, status=status, retryable=retryable, retry_after=wait)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    """The seconds that a server asks to be left alone for, as a number or a date."""
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return 0.0
+        failure = as_model_error(error, subject, Secrets(SecretStr(client.api_key)))
+        if failure.status == 401 and self.base_url and not self.api_key:
+            fix = "With base_url=, give api_key= too: OPENAI_API_KEY is not sent there."
+            failure.args = (f"{failure} {fix}",)
+        return failure

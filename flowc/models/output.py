@@ -12,6 +12,9 @@ from flowc.errors import explain
 from flowc.state.json_data import JsonData, read_number, validated
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?(</\1>\s*|\Z)", re.DOTALL)
+#: Within prose, a bracket starts a list only at the start of a line, as "[1]" may cite a source.
+_JSON_START = re.compile(r"""\{(?=\s*["}])|^[ \t]*\[(?=\s*[]["{\d-])""", re.MULTILINE)
 _ANY = TypeAdapter[Any](Any, config=ConfigDict(defer_build=True))
 
 
@@ -33,11 +36,13 @@ class Output:
 
     def read(self, text: str) -> Any:
         """Raises `ValueError`, in words that the model can act on."""
+        if thought := _THOUGHT.match(text):
+            text = text[thought.end() :]
+            if not text:
+                raise ValueError("It has reasoning, and no answer after that.")
         if self.schema is None:
             return text
-        text = text.strip()
-        if not text.startswith(("{", "[", '"')) and (fenced := _FENCED.search(text)):
-            text = fenced[1]
+        text = _json_within(text.strip())
         try:
             data = _parsed(text)
             if self._wrapper and isinstance(data.data, dict) and data.data.keys() == {"value"}:
@@ -48,6 +53,26 @@ class Output:
                 with suppress(ValidationError):
                     return self._adapter.validate_python(text)
             raise ValueError(explain(error)) from None
+
+
+def _json_within(text: str) -> str:
+    """The one JSON value in a reply. Of several, none is taken, as any may be a draft."""
+    with suppress(ValidationError):
+        _ANY.validate_json(text)
+        return text
+    text = text.rpartition("</think>")[2].strip()  # a chat template may have opened the tag
+    found, end = dict[str, str](), 0
+    while start := _JSON_START.search(text, end):
+        begin = start.end() - 1
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, begin)
+        except (ValueError, RecursionError):  # a part of a broken value must not pass for the whole
+            return text[begin:].removesuffix("```")
+        found[json.dumps(value, sort_keys=True)] = text[begin:end]
+    if len(found) > 1:
+        raise ValueError("It holds several JSON values. Give the final one alone.")
+    fenced = _FENCED.search(text)
+    return next(iter(found.values()), fenced[1].strip() if fenced else text)
 
 
 def _parsed(text: str) -> JsonData:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Final, Literal
+from typing import Any, Final, Literal
 
 import pydantic
 
@@ -15,6 +15,7 @@ from flowc.tools.tool import Tool
 #: A chat message in the usual form: `role` and `content`, with `tool_calls` or `tool_call_id`.
 Message = dict[str, Any]
 OnToken = Callable[[str], None]
+Finish = Literal["done", "cut_off", "refusal"]
 Reason = Literal["request", "refusal", "cut_off", "empty", "invalid_output", "turn_limit"]
 
 #: The progress message that withdraws the tokens streamed so far under the same event id.
@@ -63,9 +64,14 @@ class ToolRequest:
 class ModelReply:
     text: str = ""
     tool_calls: tuple[ToolRequest, ...] = ()
-    finish: Literal["done", "cut_off", "refusal"] = "done"
+    finish: Finish = "done"
     input_tokens: int = 0
     output_tokens: int = 0
+    #: What it cost, if the model knows that.
+    cost: float = 0.0
+    #: JSON data that the provider needs back, such as reasoning and signatures, under a key of the
+    #: adapter's own. The reply's message keeps it as `provider_fields`.
+    provider_fields: dict[str, Any] | None = None
 
 
 def as_reply(result: Any) -> ModelReply:
@@ -80,14 +86,14 @@ class Model(ABC):
     """A language model. A subclass supplies `complete`."""
 
     #: As traces name it.
-    provider: ClassVar[str] = "custom"
+    provider = "custom"
 
     name: str = field(default="custom", kw_only=False)
     retries: int = 2
     #: Seconds for each attempt.
     timeout: float | None = 600.0
     backoff: float = 0.5
-    #: The price of a million input tokens, and of a million output tokens.
+    #: The price of a million input tokens, and of a million output tokens, over any list price.
     prices: tuple[float, float] = (0.0, 0.0)
     #: Sent with every request, under those of the call.
     settings: Mapping[str, Any] | None = None
@@ -138,4 +144,6 @@ class Model(ABC):
     def _usage(self, result: Any) -> Usage:
         reply, (per_input, per_output) = as_reply(result), self.prices
         cost = (reply.input_tokens * per_input + reply.output_tokens * per_output) / 1e6
-        return Usage(cost, reply.input_tokens, reply.output_tokens)
+        return Usage(
+            cost if any(self.prices) else reply.cost, reply.input_tokens, reply.output_tokens
+        )

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -13,8 +14,9 @@ from flowc.errors import InvalidArguments, StoreError, Unstorable, UsageError, d
 from flowc.kernel.context import Context
 from flowc.kernel.drafts import tool_message
 from flowc.models.protocol import Message
-from flowc.state.codec import as_text
+from flowc.state.codec import digest
 from flowc.state.json_data import JsonData, read_number
+from flowc.state.media import content_of_result
 from flowc.tools.site import MessagePlace
 from flowc.tools.tool import Tool
 
@@ -38,6 +40,7 @@ class Toolbox:
     def __init__(self) -> None:
         self.descriptions: list[dict[str, Any]] = []
         self._tools: dict[str, Tool[..., Any]] = {}
+        self._parameters: dict[str, dict[str, Any]] = {}
 
     @classmethod
     async def of(cls, candidates: Iterable[Any], ctx: Context) -> Self:
@@ -53,13 +56,18 @@ class Toolbox:
 
     def add(self, tool: Tool[..., Any], listed: dict[str, Any] | None = None) -> None:
         name = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)[:_LONGEST_NAME]
-        if name in self._tools:
+        if any(tool.name == other.name for other in self._tools.values()):
             raise UsageError(
                 f"Two tools are called {name!r}. Give one another name=, or its server a prefix=."
             )
-        self._tools[name] = tool
+        if name in self._tools:  # they differ only in what servers do not take
+            name = f"{name[: _LONGEST_NAME - 7]}_{digest(tool.name, 3)}"
         shown = listed or {"description": tool.description, "parameters": _schema(tool)}
-        self.descriptions.append(shown | {"name": name})
+        # Some servers refuse a schema without these.
+        parameters = shown["parameters"] | {"type": "object"}
+        parameters.setdefault("properties", {})
+        self._tools[name], self._parameters[name] = tool, parameters
+        self.descriptions.append(shown | {"name": name, "parameters": parameters})
 
     async def answer(self, call: dict[str, Any], place: MessagePlace, ctx: Context) -> Message:
         """The message with a call's result, or with its error for the model to deal with."""
@@ -67,8 +75,8 @@ class Toolbox:
         try:
             if name not in self._tools:
                 raise UsageError(f"There is no tool {name!r}. {did_you_mean(name, self._tools)}")
-            result = await ctx.call_with_json(self._tools[name], _parsed(arguments), place)
-            content = as_text(result)
+            given = _parsed(arguments, self._parameters[name])
+            content = content_of_result(await ctx.call_with_json(self._tools[name], given, place))
         except Exception as error:
             # A result that was not stored cannot replay, so a pause would make its call again.
             if ends_the_run(error) or isinstance(error, Unstorable | StoreError):
@@ -82,12 +90,33 @@ def _schema(tool: Tool[..., Any]) -> dict[str, Any]:
     return tool.json_schema()
 
 
-def _parsed(text: str) -> JsonData:
+def _parsed(text: str, schema: dict[str, Any]) -> JsonData:
     try:
-        from_json(text)  # whose errors the model is shown, and which bounds the nesting
-        arguments = json.loads(text, parse_float=read_number)
+        arguments = _loaded(text)
     except ValueError as error:
         raise InvalidArguments(f"The arguments are not valid JSON: {error}") from None
     if not isinstance(arguments, dict):
         raise InvalidArguments("The arguments must be a JSON object.")
+    for name, value in arguments.items():  # some models write a list or an object as JSON text
+        is_nested = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+        if is_nested and not _may_be_text(schema["properties"].get(name), schema):
+            with suppress(ValueError):
+                arguments[name] = _loaded(value)
     return JsonData(arguments)
+
+
+def _loaded(text: str) -> Any:
+    from_json(text)  # whose errors the model is shown, and which bounds the nesting
+    return json.loads(text, parse_float=read_number)
+
+
+def _may_be_text(part: Any, schema: dict[str, Any], depth: int = 10) -> bool:
+    match part:
+        case {"type": str(kind)} | {"type": list(kind)}:
+            return "string" in kind
+        case {"anyOf": list(options)} | {"oneOf": list(options)} if depth:
+            return any(_may_be_text(option, schema, depth - 1) for option in options)
+        case {"$ref": str(path)} if depth:
+            defined = schema.get("$defs", {}).get(path.removeprefix("#/$defs/"))
+            return _may_be_text(defined, schema, depth - 1)
+    return True

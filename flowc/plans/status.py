@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -57,7 +58,7 @@ def plan_blockers(state: PlanState) -> dict[str, Blocker]:
     needs = unmet_needs(state)
     results = {result.task_id: result for result in state.results}
     place = {id: index for index, id in enumerate(needs)}
-    graph: nx.DiGraph[str] = nx.DiGraph(needs)
+    graph: nx.DiGraph[str] = nx.DiGraph(dict[str, Iterable[str]](needs))
     found: dict[str, Blocker | None] = {}
     # Groups come prerequisites first, so a task's cause is known by the time that it is reached.
     for group in nx.strongly_connected_components(graph):

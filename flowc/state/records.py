@@ -119,17 +119,19 @@ def _comparison(name: str) -> Callable[[Any, Any], Any]:
 
 def with_own_classes(value: Any) -> Any:
     """The value, with a copy in place of each instance of a `read_only_class` that it holds."""
-    if not ReadOnly.__subclasses__():
-        return value
-    if is_record(type(value)):
-        fields = with_own_classes(before := parts(value))
-        is_kept = fields is before and not isinstance(value, ReadOnly)
-        return value if is_kept else build(value.__class__, fields)
+    return with_replaced(value, _of_its_own_class) if ReadOnly.__subclasses__() else value
+
+
+def with_replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """The value after `replace` at every depth. Only what holds a replaced part is copied."""
+    if is_record(type(value := replace(value))):
+        fields = with_replaced(before := parts(value), replace)
+        return value if fields is before else build(value.__class__, fields)
     if isinstance(value, dict):
-        items = with_own_classes(old := list(value.values()))
+        items = with_replaced(old := list(value.values()), replace)
         return value if items is old else dict(zip(value, items, strict=True))
     if isinstance(value, list | tuple):
-        new = list(map(with_own_classes, value))
+        new = [with_replaced(item, replace) for item in value]
         return value if all(map(operator.is_, new, value)) else type(value)(new)
     return value
 

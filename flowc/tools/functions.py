@@ -102,3 +102,12 @@ def arity(fn: Any, *counts: int) -> int | None:
 
 def name_of(fn: Any) -> str:
     return str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__))
+
+
+def description_of(fn: Any) -> str:
+    """A partial has its function's docstring, and a callable object that of its `__call__`."""
+    if isinstance(fn, partial) and "__doc__" not in vars(fn):
+        return description_of(fn.func)
+    method = inspect.getattr_static(type(fn), "__call__", None)
+    is_object = inspect.isfunction(method) and "__doc__" not in getattr(fn, "__dict__", {})
+    return (is_object and method.__doc__ and inspect.getdoc(method)) or inspect.getdoc(fn) or ""

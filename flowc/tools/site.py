@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from flowc.errors import ApprovalDenied, ApprovalPending, a_type
@@ -160,12 +161,11 @@ class Site:
             self._attempt = call.attempts
             if (late := await self.late_result()) is not NOTHING:
                 return late
-        tool, args = call.tool, call.args
-        if tool.takes_context:
-            args = args | {"ctx": self.context_for(call)}
+        tool = call.tool
+        ctx = self.context_for(call) if tool.takes_context else None
         is_here = tool.is_async and not tool.is_remote
-        work = tool.fn(**args) if is_here else self._in_thread(call, args)
-        self.result = await (self.within(args["ctx"], work) if tool.takes_context else work)
+        work = tool.start(call.args, ctx) if is_here else self._in_thread(call, ctx)
+        self.result = await (self.within(ctx, work) if tool.takes_context else work)
         return self.result
 
     def context_for(self, call: ToolCall) -> Any:
@@ -197,10 +197,10 @@ class Site:
         """Takes care of a thread that runs on after its caller was cancelled."""
         self._thread = thread
 
-    async def _in_thread(self, call: ToolCall, args: dict[str, Any]) -> Any:
+    async def _in_thread(self, call: ToolCall, ctx: Any) -> Any:
         """A remote tool's work cannot be stopped either, so it counts as a thread."""
-        fn = call.tool.fn
-        thread = await fn(**args) if call.tool.is_remote else start_thread(fn, **args)
+        start = partial(call.tool.start, call.args, ctx)
+        thread = await start() if call.tool.is_remote else start_thread(start)
         try:
             await thread_ended(thread)
         except asyncio.CancelledError:

@@ -27,11 +27,19 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from flowc.errors import InvalidArguments, UsageError, did_you_mean, explain, why_refused
+from flowc.errors import (
+    InvalidArguments,
+    Unstorable,
+    UsageError,
+    did_you_mean,
+    explain,
+    why_refused,
+)
 from flowc.state.annotations import names_secret
+from flowc.state.codec import Codec, plain
 from flowc.state.json_data import JsonData, validated
 from flowc.state.secrets import Secrets
-from flowc.tools.functions import AsyncFunction, as_async, is_async, name_of
+from flowc.tools.functions import AsyncFunction, as_async, description_of, is_async, name_of
 from flowc.tools.ledger import Usage
 from flowc.tools.retry import DEFAULT_BACKOFF, policy_mistake
 
@@ -95,7 +103,7 @@ class Tool(Generic[P, R]):
 
     def __post_init__(self) -> None:
         self.name = self.name or name_of(self.fn).strip("<>")
-        self.description = self.description or inspect.getdoc(self.fn) or ""
+        self.description = self.description or description_of(self.fn)
         if mistake := policy_mistake(self):
             raise UsageError(f"Tool {self.name!r}: {mistake}")
 
@@ -131,7 +139,14 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def takes_context(self) -> bool:
-        return "ctx" in self._signature
+        return self.is_remote or "ctx" in self._signature
+
+    def start(self, args: Mapping[str, Any], ctx: Any) -> Any:
+        """Calls `fn`. A remote tool may have an argument of its own that is called `ctx`."""
+        fn: Callable[..., Any] = self.fn
+        if self.is_remote:
+            return fn(ctx, **args)
+        return fn(**args, ctx=ctx) if self.takes_context else fn(**args)
 
     @cached_property
     def takes_secrets(self) -> bool:
@@ -147,7 +162,8 @@ class Tool(Generic[P, R]):
         """The type hint of each argument that a caller gives."""
         hints = {}
         for name, parameter in self._signature.items():
-            if parameter.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL):
+            by_position = (_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL)
+            if parameter.kind in by_position and not self.is_remote:
                 raise UsageError(
                     f"Tool {self.name!r} takes {name!r} by position only. Let it take a keyword."
                 )
@@ -183,7 +199,16 @@ class Tool(Generic[P, R]):
 
     def json_schema(self) -> dict[str, Any]:
         """The arguments' schema, as a model is shown it."""
-        return dict(self.schema or self._adapter.json_schema())
+        if self.schema:
+            return dict(self.schema)
+        schema = self._adapter.json_schema()
+        for name, part in schema["properties"].items():
+            notes = getattr(self.parameters.get(name), "__metadata__", ())
+            if texts := [note for note in notes if isinstance(note, str)]:
+                part.setdefault("description", " ".join(texts))
+            if name in self._defaults and _is_plain_data(self._defaults[name]):
+                part["default"] = plain(self._defaults[name])
+        return schema
 
     def validate(self, args: Mapping[str, Any] | JsonData) -> dict[str, Any]:
         """The arguments, coerced and with defaults. Raises `InvalidArguments`."""
@@ -281,6 +306,15 @@ class Tool(Generic[P, R]):
                 f"Tool {self.name!r} has a type hint that cannot be resolved ({error}). "
                 "Import the type at the top of its module."
             ) from None
+
+
+def _is_plain_data(default: Any) -> bool:
+    """Not a client, nor a secret."""
+    try:
+        (codec := Codec()).encode(default)
+    except Unstorable:
+        return False
+    return not codec.classes.include_secrets
 
 
 class _Arguments(dict[str, Any]):

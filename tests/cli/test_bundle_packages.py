@@ -51,3 +51,9 @@ def test_a_target_of_ones_own_gets_the_default_bundle(flowc, job, quick, monkeyp
     assert zipfile.Path(wheel, "flowc_plain/runner.py").exists()
     assert "\nflowc-plain==1+" in flowc.read("plain/requirements.txt")
     assert set(tree(flowc.folder / "plain/flow_source")) == {"job.py"}
+
+
+def test_a_model_that_text_names_brings_its_library(flowc, job):
+    top = "from flowc import generate\nMODEL = 'anthropic:any'"
+    job(top=top, read="asking = lambda ctx: generate(ctx, MODEL, 'Hi'); ''")
+    assert "pydantic-ai-slim==" in flowc.read("out/requirements.txt")

@@ -95,6 +95,8 @@ async def test_offline(name, target, tmp_path, request):
 @pytest.mark.parametrize("name", STORIES)
 async def test_on_the_server_that_the_environment_names(name, monkeypatch):
     def answer(body):
+        first = body["messages"][0]  # a script knows its task by the words that the flow wrote
+        first["content"] = first["content"].partition("\n\nGive your final answer")[0]
         request = ModelRequest(body["messages"], schema=body.get("response_format"))
         line = example["offline"](request)
         is_call = isinstance(line, ToolRequest)

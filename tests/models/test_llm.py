@@ -159,7 +159,7 @@ MODEL = ScriptedModel([])
 @pytest.mark.parametrize(
     "node, words",
     [
-        (LLM("gpt", "Go", into="answer"), "such as OpenAIModel"),
+        (LLM("gpt", "Go", into="answer"), "Name the provider"),
         (LLM(MODEL, "{questoin}", into="answer"), "Did you mean 'question'?"),
         (LLM(MODEL, 'Say {"a": 1}', into="answer"), "double any other brace"),
         (LLM(MODEL, "Say {", into="answer"), "double any other brace"),

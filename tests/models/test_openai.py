@@ -102,11 +102,10 @@ async def test_the_schema_goes_to_the_server(server, native):
     assert result.state.verdict == Verdict(ok=True, score=3)
     body, schema = server.requests[0].body, Verdict.model_json_schema()
     assert [message["role"] for message in body["messages"]] == ["system", "user"]
-    if native:
-        assert body["response_format"]["json_schema"]["schema"] == schema
-    else:
-        assert "response_format" not in body
-        assert body["messages"][0]["content"].endswith(json.dumps(schema))
+    assert body["messages"][0]["content"].endswith(json.dumps(schema))
+    assert body.get("response_format", {}).get("json_schema", {}).get("schema") == (
+        schema if native else None
+    )
 
 
 @pytest.mark.parametrize("form", ["seconds", "milliseconds", "date"])

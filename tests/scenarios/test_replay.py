@@ -14,7 +14,20 @@ from uuid import UUID, uuid4, uuid5
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from flowc import END, Approve, Call, Executor, Flow, Map, Merge, SubFlow, UsageError, tool
+from flowc import (
+    END,
+    Agent,
+    Approve,
+    Call,
+    Executor,
+    Flow,
+    Map,
+    Merge,
+    ScriptedModel,
+    SubFlow,
+    UsageError,
+    tool,
+)
 from flowc_parity import Scenario, check
 from flowc_parity.checking import Check
 
@@ -398,3 +411,23 @@ async def test_equal_calls_of_parallel_branches_replay_to_their_own(file):
         return {"value": await asyncio.gather(branch(0.05), branch(0))}
 
     await records_and_replays(file, flow=lone(work), expect={"state": {"value": [[2, 3], [0, 1]]}})
+
+
+async def test_a_first_version_recording_replays_though_models_are_now_told_more(file):
+    def find(limit: int = 3):
+        """Finds things."""
+
+    def scenario(prompt):
+        agent = Agent(ScriptedModel(["Done"]), prompt, tools=[find], into="value", output=str)
+        return Scenario(flow=lone(agent), recording=file, expect={"state": {"value": "Done"}})
+
+    limit = {"title": "Limit", "type": "integer"}
+    parameters = {"additionalProperties": False, "properties": {"limit": limit}, "type": "object"}
+    shown = {"description": "Finds things.", "parameters": parameters | {"title": "find"}}
+    args = {"messages": [{"role": "user", "content": "Go"}], "tools": [shown | {"name": "find"}]}
+    args |= {"schema": None, "settings": None}
+    call = {"tool": "model.scripted", "args": args, "outcomes": [{"returns": "Done"}]}
+    turn = {"calls": {"lone:work:1:model.scripted-0123456789ab-1": call}}
+    file.write_text(json.dumps({"version": 1, "flow": "lone", "turns": [turn]}))
+    await passes(scenario("Go"))
+    assert "not in the recording" in str(await only_finding(scenario("Stop")))

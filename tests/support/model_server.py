@@ -69,6 +69,12 @@ class Status:
 
 
 @dataclass
+class Raw:
+    body: bytes
+    content_type: str
+
+
+@dataclass
 class Received:
     path: str
     headers: Any
@@ -117,6 +123,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, bytes):
             self.begin(200, {"Content-Type": "text/event-stream"} if body.get("stream") else {})
             self.write(reply)
+        elif isinstance(reply, Raw):
+            self.begin(200, {"Content-Type": reply.content_type})
+            self.write(reply.body)
         elif isinstance(reply, Status):
             self.begin(reply.code, reply.headers)
             error = {"message": reply.message, "code": reply.error_code}

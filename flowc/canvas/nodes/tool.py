@@ -61,7 +61,7 @@ def _taking_secrets(tool: Tool[..., Any]) -> Tool[..., Any]:
         return tool.validate(_as_json(Vault().reveal(args)))
 
     def call(ctx: Any, **args: Any) -> Any:
-        return tool.fn(**opened(args), **({"ctx": ctx} if tool.takes_context else {}))
+        return tool.start(opened(args), ctx)
 
     async def call_async(ctx: Any, **args: Any) -> Any:
         return await call(ctx, **args)

@@ -198,11 +198,11 @@ class CallInterceptor:
         if self._alike is None:
             self._alike = defaultdict(list)
             for id, recorded in reversed(calls.items()):
-                self._alike[recorded.tool, self._likeness(recorded.args)].append(id)
-                self._alike[_caller(id), self._likeness(recorded.args)].append(id)
+                self._alike[recorded.tool, self._likeness(recorded.tool, recorded.args)].append(id)
+                self._alike[_caller(id), self._likeness(recorded.tool, recorded.args)].append(id)
         if call.tool.cache:  # any equal call may have been the one to fill the cache
-            return next(iter(self._alike[call.name, self._likeness(args)]), None)
-        free = self._alike[_caller(call.id), self._likeness(args)]
+            return next(iter(self._alike[call.name, self._likeness(call.name, args)]), None)
+        free = self._alike[_caller(call.id), self._likeness(call.name, args)]
         while free and call.id not in self._matched:
             if not self._attempts[id := free.pop()]:
                 self._matched[call.id] = id
@@ -215,8 +215,11 @@ class CallInterceptor:
             self._matched[call.id] = waiting.pop(0)
         return self._matched.get(call.id)
 
-    def _likeness(self, args: Json) -> str:
-        return digest(self._shown(args), 16)
+    def _likeness(self, tool: str, args: Json) -> str:
+        shown = self._shown(args)
+        if self._played and self._played.version == 1 and tool.startswith("model."):
+            shown = shown | {"tools": [each.get("name") for each in shown.get("tools", ())]}
+        return digest(shown, 16)
 
     def _shown(self, args: Json) -> Json:
         return without(readable(args, self.trace.secrets), self.trace.ignore)

@@ -77,7 +77,8 @@ class RecordedRun(_Part):
 
 
 class Recording(_Part):
-    version: Literal[1] = 1
+    #: In version 1, a model was told less of its tools: no defaults, and fewer descriptions.
+    version: Literal[1, 2] = 2
     flow: str
     turns: list[RecordedRun] = []
 

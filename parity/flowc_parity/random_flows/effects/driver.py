@@ -190,4 +190,5 @@ async def _until_killed(playing: _Play, notes: int) -> None:
             os.kill(os.getpid(), signal.SIGKILL)
 
     diary.on_note = kill_if_due
-    await playing.stretch(playing.open())
+    with suppress(Inexpressible):  # the parent meets it too, at its next stretch
+        await playing.stretch(playing.open())
