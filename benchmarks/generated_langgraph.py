@@ -1,6 +1,7 @@
 """Generated LangGraph code against hand-written code with the same storage."""
 
 import asyncio
+import itertools
 import tempfile
 import time
 import uuid
@@ -10,10 +11,12 @@ from pathlib import Path
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
+from benchmarks import langgraph_twins as twins
 from benchmarks.peers import message, on_flowc, on_langgraph
 from benchmarks.timing import race, table
 from flowc import compile_flow
 
+COLUMNS = ["Workload", "Storage", "Hand-written, CPU ms", "Generated, CPU ms", "Time ratio"]
 GROWTH = 2000
 MESSAGES = [message(n) for n in range(GROWTH)]
 
@@ -70,11 +73,54 @@ async def in_memory():
     best = await race(jobs, 1000)
     rows.append(("loop, 1000", "memory", *in_ms(best["hand"], best["generated"])))
     rows.append(("loop, 1000, by the runner", "memory", *in_ms(best["hand"], best["runner"])))
-    table(["Workload", "Storage", "Hand-written, CPU ms", "Generated, CPU ms", "Time ratio"], rows)
+    table(COLUMNS, rows)
 
 
 def in_ms(by_hand, ours):
     return by_hand * 1000, ours * 1000, ours / by_hand
+
+
+ASKED = {"messages": [{"role": "user", "content": "Go"}]}
+#: The workload, its size, its input, the field that it gives, and that field's value or length.
+COMPOSED = [
+    ("nested", 20, {"n": 0}, "n", 60),
+    ("mapped", 100, {"n": 0}, "items", 100),
+    ("agent", 1, ASKED, "messages", 4),
+    ("agent", 20, ASKED, "messages", 42),
+]
+#: The last is what a chat client asks LangGraph's server for.
+WAYS = {
+    "none": (None, ["values"], False),
+    "memory": (InMemorySaver, ["values"], False),
+    "memory, streamed": (InMemorySaver, ["values", "updates", "messages"], True),
+}
+
+
+def streamed(graph, input, field, modes, subgraphs):
+    async def run():
+        config = {"recursion_limit": 10**6, "configurable": {"thread_id": uuid.uuid4().hex}}
+        options = {"subgraphs": subgraphs, "durability": "sync" if graph.checkpointer else None}
+        async for *_, mode, data in graph.astream(input, config, stream_mode=modes, **options):
+            if mode == "values":
+                last = data.get(field)
+        return len(last) if isinstance(last, list) else last
+
+    return run
+
+
+async def composed():
+    rows = []
+    for (name, size, input, field, expected), way in itertools.product(COMPOSED, WAYS):
+        saver, *how = WAYS[way]
+        module = compile_flow(getattr(twins, f"{name}_flow")(size), "langgraph").module
+        graphs = {
+            "hand": getattr(twins, f"{name}_graph")(size).compile(saver and saver()),
+            "generated": module.build(saver and saver()),
+        }
+        jobs = {kind: streamed(graph, input, field, *how) for kind, graph in graphs.items()}
+        best = await race(jobs, expected, batch=max(1, 20 // size))
+        rows.append((f"{name}, {size}", way, *in_ms(best["hand"], best["generated"])))
+    table(COLUMNS, rows)
 
 
 async def on_sqlite(folder, name, size, flow, field, expected):
@@ -111,6 +157,8 @@ async def durable():
 
 def main():
     asyncio.run(in_memory())
+    print()
+    asyncio.run(composed())
     print()
     asyncio.run(durable())
 

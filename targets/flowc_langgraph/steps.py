@@ -1,152 +1,131 @@
-"""`Steps`: what generated code builds its `StateGraph` from."""
+"""`Steps`: what generated code states a flow with, in LangGraph's own builder.
+
+`compile` reads the flow back from the builder, so the nodes and edges that are written are the ones
+that run.
+"""
 
 from __future__ import annotations
 
-import sys
-import threading
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Checkpointer, Command
-from typing_extensions import TypedDict
+from langgraph.types import Checkpointer
+from pydantic import BaseModel
 
-from flowc.engine import Deployment, FlowGraph, StaleCode, Wiring
-from flowc_langgraph.compile.analysis import RESERVED
-from flowc_langgraph.runtime import channels, compat
+from flowc.engine import Action, Deployment, FlowGraph, Node, Route, StaleCode, UsageError, Wiring
 from flowc_langgraph.runtime.graph import FlowStateGraph
-from flowc_langgraph.runtime.invocation import HANDOVER, Goto, Invocation
+from flowc_langgraph.runtime.lowering import lowered
 from flowc_langgraph.runtime.program import Program
-from flowc_langgraph.runtime.recorder import LOG, SIZE
-from flowc_langgraph.runtime.state_view import WHOLE
+from flowc_langgraph.runtime.schemas import typed_dict
+from flowc_langgraph.runtime.threads import program_of
 
-#: LangGraph writes the whole input to `__root__`. To fields, it would drop unknown keys.
-_INPUT, _CURRENT = "__root__", "flowc:invocation"
-_Work = Callable[[Invocation, Any, RunnableConfig], Awaitable[Goto]]
-_choosing_loop = threading.Lock()
+#: Options of `add_node` that would go around the flow's journal.
+_UNSUPPORTED = ("retry_policy", "cache_policy", "timeout", "error_handler_node")
 
 
-class Step(Runnable[Mapping[str, Any], Command[str]]):
-    """A LangGraph node that works under both `invoke` and `ainvoke`."""
+class _Stated(Runnable[Any, Any]):
+    """The arguments of a `Node` or a `Route`, as a builder holds them."""
 
-    def __init__(self, program: Program, name: str, work: _Work) -> None:
-        self._program, self.name, self._work = program, name, work
+    def __init__(self, work: Any, options: Mapping[str, Any]) -> None:
+        self.name, self.work, self.options = None, work, options
 
-    async def ainvoke(
-        self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
-    ) -> Command[str]:
-        assert config is not None
-        invocation: Invocation = input[_CURRENT]
-        var_child_runnable_config.set(_for_user_code(config))  # each node has its own context
-        return await invocation.step(self._work(invocation, input.get(_INPUT), config), config)
-
-    def invoke(
-        self, input: Mapping[str, Any], config: RunnableConfig | None = None, **kwargs: Any
-    ) -> Command[str]:
-        invocation: Invocation = input[_CURRENT]
-        invocation.blocking, goes_on = True, False
-        with _choosing_loop:  # siblings come from threads of their own
-            loop = invocation.loop
-        try:
-            command = loop.run(self.ainvoke(input, config))
-            goes_on = bool(command.goto)
-            return command
-        finally:
-            if not goes_on and loop is not self._program.loop:
-                loop.close()
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        raise UsageError(
+            "A flow's builder cannot be compiled by itself. Call `build(checkpointer)` from its "
+            "generated module, or copy the graph: `graph.copy({'checkpointer': ...})`."
+        )
 
 
 class Steps:
-    """A flow's schemas and nodes. `options` are those of a runner, without `store`."""
+    """Takes what `Flow` takes, and each field's merge rule."""
 
-    def __init__(self, graph: FlowGraph, wiring: Wiring | None = None, **options: Any) -> None:
-        program = self._program = Program(Deployment(graph, wiring, **options))
-        self.input: Any = Annotated[graph.state, channels.InputChannel]
-        current = Annotated[Any, channels.InvocationChannel(partial(Invocation, program))]
-        self.state = _schema("Step", {_CURRENT: current, _INPUT: self.input})
-        self.state.program = program  # a copy of the graph keeps its schemas, and little else
-        types = {name: field.annotation for name, field in graph.schema.fields.items()}
-        self.output = _schema(
-            graph.state.__name__,
-            {
-                name: Annotated[t, channels.FieldChannel(t, name)]
-                for name, t in types.items()
-                if name not in RESERVED
-            },
+    def __init__(self, name: str, state: type[BaseModel], **declared: Any) -> None:
+        self._name, self._model, self._declared = name, state, declared
+        #: For `StateGraph`. The model itself is what validates.
+        self.state = typed_dict(
+            state.__name__, {key: info.annotation for key, info in state.model_fields.items()}
         )
 
-        layout = program.layout
-        self.begin = Step(program, layout.begin, Invocation.begin)
-        self.merge = Step(program, layout.merge, lambda now, _, config: now.merge(config))
-        self.pause = Step(program, layout.pause, lambda now, _, config: now.pause(config))
+    def node(
+        self, action: Callable[..., Any] | Action | None = None, **options: Any
+    ) -> Runnable[Any, Any]:
+        """For `add_node`. It takes a node's options, and its `name` if LangGraph reserves that."""
+        return _Stated(action, options)
 
-    def node(self, name: str) -> Step:
-        """Runs the flow's node of that name, with its retries, timeout and route."""
-        return Step(self._program, name, lambda now, _, config: now.visit(name, config))
+    def route(self, fn: Callable[[Any], Any], **options: Any) -> Runnable[Any, Any]:
+        """For `add_conditional_edges`. It takes a route's options."""
+        return _Stated(fn, options)
+
+    def subflow(self, builder: StateGraph[Any]) -> FlowGraph:
+        """The flow that the builder states."""
+        names = {key: self._name_of(key, spec) for key, spec in builder.nodes.items()}
+        order = {key: place for place, key in enumerate(names)}
+        names[END] = END
+        edges: dict[str, list[str]] = {}
+        for source, target in sorted(builder.edges, key=lambda e: order.get(e[1], len(order))):
+            edges.setdefault(source, []).append(self._known(target, names))
+        for source in {*edges, *builder.branches} - {START}:
+            self._known(source, names)
+        start = edges.get(START, [])
+        if len(start) != 1 or start == [END] or START in builder.branches:
+            raise self._stale("needs one edge from START, to a node")
+        if builder.waiting_edges:
+            raise self._stale("has an edge from several nodes at once")
+        nodes = []
+        for key, spec in builder.nodes.items():
+            stated: Any = spec.runnable
+            route = self._route(builder.branches.get(key, {}), names)
+            if route and key in edges:
+                raise self._stale(f"has both an edge and a route from {key!r}")
+            options = {**stated.options, "name": names[key], "to": edges.get(key, ())}
+            nodes.append(Node(action=stated.work, join=spec.defer, route=route, **options))
+        nodes.sort(key=lambda node: node.name != start[0])
+        return FlowGraph(self._name, self._model, nodes, **self._declared)
 
     def compile(
-        self, builder: StateGraph[Any], checkpointer: Checkpointer, *, name: str
+        self,
+        builder: StateGraph[Any],
+        checkpointer: Checkpointer = None,
+        wiring: Wiring | None = None,
+        **options: Any,
     ) -> CompiledStateGraph[Any]:
-        self._check_drawing(builder)
-        program = self._program
-        if program.layout.pause not in builder.nodes:  # a run may have paused under earlier code
-            builder.add_node(program.layout.pause, self.pause)  # type: ignore[type-var]
-        fields, is_whole = list(program.graph.schema.fields), program.is_shown_whole
-        graph = compat.compile_as(
-            FlowStateGraph,
-            builder,
-            checkpointer,
-            name=name,
-            hidden={
-                LOG: channels.LogChannel(),
-                SIZE: channels.SizeChannel(int),
-                WHOLE: channels.WholeStateChannel(program.graph.state if is_whole else None),
-            },
-            replaced={START: channels.StartChannel(self.input)},
-            streamed=WHOLE if is_whole else fields,
-            returned=WHOLE if is_whole else [*fields, WHOLE],
+        """`options` are those of a runner, without `store`."""
+        program = Program(Deployment(self.subflow(builder), wiring, **options))
+        return lowered(program, builder, checkpointer)
+
+    def _name_of(self, key: str, spec: Any) -> str:
+        if not isinstance(spec.runnable, _Stated):
+            raise self._stale(f"has a node {key!r} that `steps.node` did not make")
+        for option in _UNSUPPORTED:
+            if getattr(spec, option, None):
+                raise self._stale(f"gives {key!r} LangGraph's own {option}")
+        return str(spec.runnable.options.get("name", key))
+
+    def _route(self, branches: Mapping[str, Any], names: Mapping[str, str]) -> Route | None:
+        for branch in branches.values():
+            if len(branches) > 1 or not (isinstance(branch.path, _Stated) and branch.ends):
+                raise self._stale("has conditional edges other than a `steps.route` with targets")
+            targets = {label: self._known(to, names) for label, to in branch.ends.items()}
+            return Route(branch.path.work, targets, **branch.path.options)
+        return None
+
+    def _known(self, key: str, names: Mapping[str, str]) -> str:
+        if key not in names and key not in names.values():
+            raise self._stale(f"has an edge at {key!r}, which is no node")
+        return names.get(key, key)
+
+    def _stale(self, fault: str) -> StaleCode:
+        return StaleCode(
+            f"The generated graph of flow {self._name!r} {fault}. "
+            "Make the change in the flow, and run `flowc compile` again."
         )
-        # The kernel holds the run to `max_steps` and `concurrency`, so LangGraph's limits go.
-        graph.config = {"recursion_limit": sys.maxsize}
-        if program.layout.merge in builder.nodes:
-            graph.config["max_concurrency"] = 2 * len(builder.nodes)  # with each one's writes
-        return graph
-
-    def _check_drawing(self, builder: StateGraph[Any]) -> None:
-        """The kernel picks each next node, so a missing edge would mislead the graph's readers."""
-        layout = self._program.layout
-        runs = {alias: name for name, alias in layout.names.items()}
-        lacks = [] if builder.edges == {(START, layout.begin)} else ["one edge from START alone"]
-        for name, leads in layout.destinations().items():
-            node = builder.nodes.get(name)
-            if node is None or getattr(node.runnable, "name", None) != runs.get(name, name):
-                lacks.insert(0, f"the node {name!r}")
-                continue
-            drawn = node.ends or ()
-            lacks += [f"an edge from {name!r} to {to!r}" for to in leads if to not in drawn]
-        if lacks:
-            raise StaleCode(
-                f"Flow {layout.graph.name!r} or its generated graph has changed, and now needs "
-                f"{lacks[0]}. Run `flowc compile` again."
-            )
 
 
-def _for_user_code(config: RunnableConfig) -> RunnableConfig:
-    """A graph that a node calls is traced and streamed, but has its own limits and no checkpoints.
-
-    As a subgraph it would resume where it was, while on other targets it starts afresh.
-    """
-    inherited, configurable = config.copy(), compat.without_checkpoints(config["configurable"])
-    inherited.pop("recursion_limit", None)
-    inherited.pop("max_concurrency", None)
-    configurable.pop(HANDOVER, None)
-    inherited["configurable"] = configurable
-    return inherited
-
-
-def _schema(name: str, fields: dict[str, Any]) -> Any:
-    return TypedDict(name, fields)  # type: ignore[operator]
+def flow_of(graph: CompiledStateGraph[Any]) -> FlowGraph:
+    """The flow that a generated graph runs."""
+    if not isinstance(graph, FlowStateGraph):
+        raise StaleCode("The generated module exports no graph. Run `flowc compile` again.")
+    return program_of(graph).graph

@@ -83,7 +83,7 @@ def test_channels_are_made_in_order_so_each_checkpoint_shows_its_own_state():
     graph = saved(line(a=lambda state: {"n": 1}, b=lambda state: {"n": 2}))
     graph.invoke({}, THREAD)
     history = list(graph.get_state_history(THREAD))
-    assert [state.values.get("n") for state in history] == [2, 1, 0, None, None]
+    assert [state.values.get("n") for state in history] == [2, 1, 0, None]
 
 
 def test_a_copy_of_the_graph_keeps_its_class_and_its_channels():

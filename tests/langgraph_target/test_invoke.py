@@ -27,7 +27,6 @@ from flowc import (
     InputError,
     Merge,
     ResumeError,
-    UsageError,
     compile_flow,
 )
 
@@ -207,19 +206,6 @@ def test_context_is_deps(call):
     flow = line(a=lambda state, ctx: {"notes": ctx.deps})
     assert call(plain(flow), {}, context="given")["notes"] == ["given"]
     assert call(saved(flow, deps="built"), {}, THREAD)["notes"] == ["built"]
-
-
-def test_updates_from_outside_are_refused(call):
-    ran = Notes()
-    graph = saved(line(a=ran.node("a"), b=ran.node("b"), gated=["b"]))
-    call(graph, {}, THREAD)
-    with pytest.raises(UsageError, match="Edit it at a gate"):
-        graph.update_state(THREAD, {"n": 5})
-    with pytest.raises(UsageError, match="Edit it at a gate"):
-        call(graph, Command(update={"n": 5}, resume=YES), THREAD)
-    assert ran == {"a": 1}
-    edit = YES | {"edit": {"n": 5}}
-    assert call(graph, Command(resume=edit), THREAD) == {"n": 5, "notes": ["a", "b"]}
 
 
 class Outer(TypedDict):

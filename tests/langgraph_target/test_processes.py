@@ -140,9 +140,8 @@ def test_langgraph_dev_loads_runs_and_resumes_a_gate(project, monkeypatch):
         nodes = {node["id"] for node in client.get(f"{about}/graph").json()["nodes"]}
         assert {"start", "fast", "items", "dawdle", "ship"} < nodes
         schemas = client.get(f"{about}/schemas").json()
-        order = schemas["input_schema"]["$defs"]["Order"]
-        for schema in (order, schemas["output_schema"], schemas["state_schema"]):
-            assert schema["properties"].keys() == {"key", "notes"}
+        for kind in ("input", "output", "state"):
+            assert schemas[f"{kind}_schema"]["properties"].keys() == {"key", "notes"}
 
         thread = f"/threads/{client.post('/threads', json={}).json()['thread_id']}"
 

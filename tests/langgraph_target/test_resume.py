@@ -188,7 +188,7 @@ def test_breakpoints_step_through_a_run(call, ran):
     while not stops or stops[-1]:
         output, input = call(graph, input, THREAD, interrupt_before="*"), None
         stops.append(graph.get_state(THREAD).next)
-    assert stops == [("_begin",), ("split",), ("a", "b"), ("_merge",), ("meet",), ()]
+    assert stops == [("split",), ("a", "b"), ("meet",), ()]
     assert (output["notes"], ran) == (["a", "b"], {"a": 1, "b": 1})
 
 
@@ -208,10 +208,10 @@ class Chat(BaseModel):
 
 
 def said(*texts):
-    return [{"role": "user", "content": text} for text in texts]
+    return [{"role": "user", "content": text, "id": text, "type": "human"} for text in texts]
 
 
-def test_a_second_run_keeps_only_remembered_fields_of_the_last_finished_one(call):
+def test_a_second_run_keeps_only_remembered_fields_however_the_last_one_ended(call):
     def reply(state):
         assert state.messages[-1]["content"] != "fail"
         return {"scratch": "x"}
@@ -228,8 +228,9 @@ def test_a_second_run_keeps_only_remembered_fields_of_the_last_finished_one(call
     turn("left paused", None)
     with pytest.raises(FlowError):
         turn("fail")
-    assert turn("two") == {"messages": said("one", "two"), "scratch": ["default", "x"]}
-    assert graph.get_state(THREAD).values["messages"] == said("one", "two")
+    messages = said("one", "denied", "left paused", "fail", "two")
+    assert turn("two") == {"messages": messages, "scratch": ["default", "x"]}
+    assert graph.get_state(THREAD).values["messages"] == messages
 
 
 def test_a_changed_flow_is_refused_unless_forced(call, ran):

@@ -10,7 +10,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, Field, SecretStr
 from support.langgraph_flows import THREAD, YES, line, plain, saved
 
-from flowc import Answer, MissingKey, UsageError
+from flowc import Answer, InputError, MissingKey
 
 SECRET = "hunter2-hunter2"
 
@@ -126,11 +126,14 @@ async def test_events_show_neither_the_input_nor_a_reply():
     assert events[-1]["data"]["output"]["length"] == 2 * len(SECRET)
 
 
-def test_a_refused_update_is_not_stored(file, saver):
-    graph = saved(line(state=Account, a=measure, gated=["a"]), saver)
+def test_a_secret_in_an_update_is_not_legible(file, saver):
+    graph, tracer = saved(line(state=Account, a=measure, gated=["a"]), saver), Tracer()
+    config = THREAD | {"callbacks": [tracer]}
     graph.invoke({}, THREAD)
-    with pytest.raises(UsageError):
-        graph.update_state(THREAD, {"key": SECRET})
-    with pytest.raises(UsageError):
-        graph.invoke(Command(update={"key": SECRET}), THREAD)
+    with pytest.raises(InputError) as refused:
+        graph.update_state(config, {"key": SECRET, "logins": SECRET})
+    graph.update_state(config, {"key": SECRET})
+    done = graph.invoke(Command(update={"key": SECRET * 2}, resume=YES), config)
+    assert done["length"] == 2 * len(SECRET)
+    assert SECRET not in repr([refused.value, tracer.seen, list(graph.get_state_history(THREAD))])
     assert all(SECRET.encode() not in each.read_bytes() for each in file.parent.iterdir())

@@ -91,7 +91,7 @@ def test_a_thread_on_sqlite_loads_no_class_of_flowcs(tmp_path, caplog):
             saved(flow, saver).invoke({"notes": "hi"} if turn > 1 else {"notes": ["hi"]}, THREAD)
             output = saved(flow, saver).invoke(Command(resume=YES), THREAD)
             assert output["notes"] == ["hi", "a"] * turn
-        assert len(list(saved(flow, saver).get_state_history(THREAD))) == 15
+        assert len(list(saved(flow, saver).get_state_history(THREAD))) == 12
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 

@@ -17,7 +17,6 @@ def test_updates_and_values_are_the_states_own():
     graph = saved(line(a=ran.node("a"), b=lambda state: {"n": 2, "notes": ["b", "c"]}))
     chunks = list(graph.stream({}, THREAD, stream_mode=["updates", "values"]))
     assert [chunk for mode, chunk in chunks if mode == "updates"] == [
-        {"_begin": {"n": 0, "notes": []}},
         {"a": {"notes": ["a"]}},
         {"b": {"n": 2, "notes": ["b", "c"]}},
     ]

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from support import langgraph_paused as paused
 from support.langgraph_flows import THREAD, YES, Notes, Tally, fork, line, plain, saved
 
-from flowc import FlowError, InputError, LogGap, ResumeError, ThreadBusy, UsageError
+from flowc import FlowError, InputError, LogGap, ResumeError, ThreadBusy
 
 STORED = Path(__file__).parents[1] / "stored_runs"
 
@@ -100,7 +100,7 @@ def test_an_approval_never_reaches_a_run_that_seems_to_be_the_first(ran, how):
 
 @pytest.mark.parametrize(
     ("input", "error"),
-    [({"m": 1}, InputError), ({"n": "x"}, InputError), (Command(update={"n": 1}), UsageError)],
+    [({"m": 1}, InputError), ({"n": "x"}, InputError), (Command(update={"n": "x"}), InputError)],
 )
 def test_what_is_refused_leaves_a_pause_as_it_was(call, ran, input, error):
     graph = saved(line(a=ran.node("a"), pay=ran.node("pay"), gated=["pay"]))

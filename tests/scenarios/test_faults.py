@@ -16,8 +16,8 @@ from flowc_parity import Scenario, check
 ENTRY = {"langgraph": "out/graph.py", "adk": "out/shop_agent/agent.py"}
 #: What to change in the generated code, and the step, node and field that must be named.
 IN_CODE = {
-    "dropped edge": ('to=["stock", "tax"]', 'to=["stock"]', (1, "price", None)),
-    "wrong function": ('Node("tax", tax,', 'Node("tax", stock,', (2, "tax", "notes")),
+    "dropped edge": ('builder.add_edge("price", "tax")', "", (1, "price", None)),
+    "wrong function": ("steps.node(tax)", "steps.node(stock)", (2, "tax", "notes")),
     "wrong merge rule": ('"tries": Merge.sum', '"tries": Merge.last', (4, "haggle", "tries")),
     "lost append": ('"notes": Merge.append', '"notes": Merge.last', (2, "stock", None)),
     "wrong loop limit": ("max_loops=2", "max_loops=1", (4, "haggle", None)),
@@ -26,10 +26,10 @@ IN_CODE = {
         '"again": "send", "fine": "haggle"},\n  ',
         (3, "haggle", None),
     ),
-    "skipped gate": ("pause=True, ", "", (6, "send", None)),
+    "skipped gate": (", pause=True", "", (6, "send", None)),
     "repeated call": (
-        'Node("send", send,',
-        'Node("send", __import__("shop").send_twice,',
+        "steps.node(send,",
+        'steps.node(__import__("shop").send_twice,',
         (6, "send", None),
     ),
     "wrong field": ('into="price"', 'into="tries"', (1, "price", "price")),
@@ -43,7 +43,6 @@ IN_ADK_CODE = {
         '"again": haggle_node, "fine": send_node',
         '"again": send_node, "fine": haggle_node',
     ),
-    "skipped gate": (", pause=True", ""),
     "repeated call": ('"send", send,', '"send", __import__("shop").send_twice,'),
 }
 
@@ -82,8 +81,8 @@ async def test_a_fault_in_generated_code(project, fault, target):
 
 async def test_a_fault_that_makes_the_run_hang(project, monkeypatch):
     monkeypatch.setattr("flowc_parity.replay.driver.PATIENCE", 1)
-    hangs = 'Node("tax", lambda order: __import__("asyncio").Event().wait(),'
-    finding = await check_edited(project, "langgraph", 'Node("tax", tax,', hangs)
+    hangs = 'steps.node(lambda order: __import__("asyncio").Event().wait())'
+    finding = await check_edited(project, "langgraph", "steps.node(tax)", hangs)
     assert (finding.kind, finding.step, finding.node) == ("engines", 2, "tax"), finding
     assert "Nothing happened for" in finding.advice
 

@@ -145,9 +145,9 @@ def test_any_broken_function_that_only_a_deployment_calls(project, target, monke
         ("langgraph", "out/langgraph.json", '"graphs"', "graphs"),
         ("langgraph", "out/langgraph.json", '"dependencies"', '"needs"'),
         ("langgraph", None, "graph = build()", "graph = build(max_steps=2)"),
-        ("langgraph", None, 'add_edge(START, "_begin")', 'add_edge(START, "price")'),
-        ("langgraph", None, 'destinations=("stock", "tax")', 'destinations=("stock",)'),
-        ("langgraph", None, 'steps.node("tax")', 'steps.node("stock")'),
+        ("langgraph", None, 'add_edge(START, "price")', 'add_edge(START, "tax")'),
+        ("langgraph", None, 'builder.add_edge("price", "tax")', ""),
+        ("langgraph", None, "steps.node(tax)", "steps.node(stock)"),
         ("adk", None, "root_agent = build()", "root_agent = build(max_steps=2)"),
         ("adk", None, "app = app_of(root_agent)", "root_agent = None"),
         ("adk", None, "(START, start, price_node)", "(START, start, haggle_node)"),
@@ -207,7 +207,7 @@ def test_fake_deps_do_not_hide_that_the_real_ones_are_dropped(project, parity, t
     project.edit("shop.py", 'flow.edge("send", END)', f"{WITH_DEPS}\nfake = 'fake'")
     options = *compiled(project, target), "--deps", "fake"
     assert parity(*options).code == 0
-    project.edit(ENTRY[target], "Steps(FLOW, WIRING,", "Steps(FLOW,")
+    project.edit(ENTRY[target], "checkpointer, WIRING,", "checkpointer,")
     ran = parity(*options)
     assert (ran.code, "`deps`, but is deployed without" in ran.out) == (1, True), ran
 

@@ -14,7 +14,7 @@ REPORTS = ("--html", "r.html", "--junit", "r.xml", "--json-report", "r.json", "-
 @pytest.fixture
 def failed(project):
     project.flowc("compile", "shop.py", "--target", "langgraph", "--out", "out")
-    project.edit("out/graph.py", 'Node("tax", tax,', 'Node("tax", stock,')
+    project.edit("out/graph.py", "steps.node(tax)", "steps.node(stock)")
     file = project.scenarios(f"""
         - name: <b>bold</b>
           input: {{item: "{MARKUP}\\0\\uffff"}}

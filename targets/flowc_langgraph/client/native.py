@@ -33,8 +33,9 @@ from flowc.engine import (
 from flowc_langgraph.client.savers import saver_for
 from flowc_langgraph.client.threads import log_on, thread_config
 from flowc_langgraph.compile.bundle import CONFIG, graph_path
-from flowc_langgraph.runtime.graph import FlowStateGraph, program_of
+from flowc_langgraph.runtime.graph import FlowStateGraph
 from flowc_langgraph.runtime.invocation import FORCE, RERUN
+from flowc_langgraph.runtime.threads import program_of
 
 S = TypeVar("S")
 _AGAIN = "Correct it, or run `flowc compile` again."
@@ -92,7 +93,26 @@ class LangGraphClient(NativeClient[S]):
             requests, rejected = interrupt.value["requests"], interrupt.value.get("rejected", {})
             refusal = "".join(f"Invalid answer to {id!r}: {why}" for id, why in rejected.items())
             return Seen(requests={each["id"]: each for each in requests}, refusal=refusal)
-        return Seen(output or {}, is_typed=True)
+        return Seen(await self._as_stored(output or {}, place), is_typed=True)
+
+    async def _as_stored(self, output: dict[str, Any], place: Place) -> dict[str, Any]:
+        """Without what is added to messages for chat clients."""
+        program = program_of(self._engine)
+        if chats := program.message_fields & output.keys():
+            stored = (await log_on(self._engine, place.thread)).progress.values
+            for name in chats:
+                messages = program.graph.schema.codec.decode_leniently(stored[name])
+                output[name] = _within(output[name], messages)
+        return output
+
+
+def _within(shown: Any, stored: Any) -> Any:
+    """The part of what is shown that has a place in what is stored."""
+    if isinstance(shown, dict) and isinstance(stored, dict):
+        return {key: _within(shown[key], stored[key]) for key in stored if key in shown}
+    if isinstance(shown, list) and isinstance(stored, list) and len(shown) == len(stored):
+        return list(map(_within, shown, stored))
+    return shown
 
 
 def _exported(module: ModuleType) -> FlowStateGraph:

@@ -13,9 +13,9 @@ from flowc.engine import Progress, Record, Replies, Run, Runner, RunnerOptions, 
 from flowc_langgraph.client.savers import saver_for
 from flowc_langgraph.client.threads import log_on, thread_config
 from flowc_langgraph.runtime.batches import batch_of
-from flowc_langgraph.runtime.graph import program_of
 from flowc_langgraph.runtime.invocation import HANDOVER, Handover
 from flowc_langgraph.runtime.recorder import LOG, SIZE
+from flowc_langgraph.runtime.threads import Thread, program_of
 
 S = TypeVar("S")
 
@@ -48,7 +48,7 @@ class LangGraphRunner(Runner[S]):
                 LOG: batch_of(log.size, records, program.sealer),
                 SIZE: log.size + len(records),
             }
-            await self.engine.aupdate_state(thread_config(run.id), update, program.layout.begin)
+            await Thread(self.engine, thread_config(run.id)).write(update)
             await self._invoke({}, handover)
 
     async def _load(self, run_id: str) -> Progress | None:

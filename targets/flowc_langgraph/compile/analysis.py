@@ -1,9 +1,7 @@
-"""The LangGraph nodes that a flow needs, their names, and where each may lead."""
+"""The LangGraph nodes that a flow needs, and their names."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from enum import Enum
 from functools import cached_property
 
 from flowc.engine import END, Action, Call, FlowGraph, Map, Node, SubFlow, Tool, arity
@@ -27,55 +25,6 @@ class Layout:
         """Every LangGraph node, with only the helpers that this flow can reach."""
         needed = {self.merge: self._forks, self.pause: self._askers or self.graph.gates}
         return {self.begin, *self.names.values(), *filter(needed.get, needed)}
-
-    def destinations(self) -> dict[str, dict[str, str | None]]:
-        """The edges to draw from each node, with a route's labels. The kernel picks among them."""
-        graph, parallel = self.graph, self._parallel()
-
-        def towards(targets: Iterable[str], helper: str | None) -> dict[str, str | None]:
-            names = [self.names.get(name, END) for name in targets]
-            return dict.fromkeys([*names, helper] if helper else names)
-
-        def may_pause(name: str) -> bool:
-            return name in self._askers or not graph.gates.isdisjoint(graph.nodes[name].targets)
-
-        drawn = {
-            self.begin: towards([graph.start], self.pause if graph.start in graph.gates else None)
-        }
-        for name, node in graph.nodes.items():
-            helper = self.merge if name in parallel else self.pause if may_pause(name) else None
-            labels = {self.names.get(to, END): label for to, label in _labels(node).items()}
-            drawn[self.names[name]] = towards(node.targets, helper) | labels
-        if self.merge in self.nodes:
-            targets = [to for name in parallel for to in graph.nodes[name].targets]
-            drawn[self.merge] = towards(
-                targets, self.pause if any(map(may_pause, parallel)) else None
-            )
-        if self.pause in self.nodes:
-            waiting = self._askers | graph.gates
-            drawn[self.pause] = {self.names[name]: None for name in graph.nodes if name in waiting}
-        return drawn
-
-    def _parallel(self) -> dict[str, None]:
-        """The nodes between a fork and the place where all its branches have met."""
-        if not self._forks:
-            return {}
-        import networkx as nx
-
-        nodes = self.graph.nodes
-        meeting = nx.immediate_dominators(self.graph.topology.whole.reverse(copy=False), END)
-        inside: dict[str, set[str]] = {}
-        for fork in self._forks:
-            stop = meeting.get(fork.name, END)
-            while stop != END and nodes[stop].repeat:
-                stop = meeting[stop]
-            seen, frontier = inside.setdefault(stop, set()), list(fork.targets)
-            while frontier:
-                if (name := frontier.pop()) not in (stop, END) and name not in seen:
-                    seen.add(name)
-                    frontier += nodes[name].targets
-        found = set().union(*inside.values())
-        return dict.fromkeys(name for name in nodes if name in found)
 
     def _alias(self, name: str) -> str:
         if name.startswith("__"):
@@ -112,17 +61,3 @@ def _may_pause(work: object) -> bool:
         case SubFlow(graph=child):
             return bool(child.gates) or any(map(_asks, child.nodes.values()))
     return True
-
-
-def _labels(node: Node) -> dict[str, str]:
-    """What the route returns to reach each target, where that is not the target's own name."""
-    if node.route is None:
-        return {}
-    reasons: dict[str, list[str]] = {}
-    for label, target in node.route.by_label.items():
-        shown = label.name if isinstance(label, Enum) else label
-        if label != target and isinstance(shown, str | int):
-            reasons.setdefault(target, []).append(str(shown))
-    if node.route.on_exhausted:
-        reasons.setdefault(node.route.on_exhausted, []).append("exhausted")
-    return {target: ", ".join(labels) for target, labels in reasons.items()}

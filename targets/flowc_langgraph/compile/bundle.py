@@ -57,8 +57,12 @@ def merge_config(
     for old_name in earlier.get("graphs", {}).keys() & graphs.keys() - {name}:  # it was renamed
         if graph_path(graphs[old_name]) == graph_path(export):
             graphs.setdefault(name, graphs.pop(old_name))
+    if name in graphs and graphs[name] in earlier.get("graphs", {}).values():  # the user left it
+        graphs[name] = export
     if graph_path(graphs.setdefault(name, export)) != graph_path(export):
-        raise ValueError(f"its graph {name!r} has the flow's name, and is not {export}")
+        raise ValueError(
+            f"its graph {name!r} has the flow's name, and is not ./{graph_path(export)}"
+        )
 
     merged = found | {"graphs": graphs}
     if "source" not in found and not {".", "./"} & {*map(str, dependencies)}:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from flowc.engine import END, FlowGraph
-from flowc.targets import Expression, Project, Requirements, Source, Target, quoted
+from flowc.targets import Definition, Project, Requirements, Source, Target
 from flowc_langgraph.compile.analysis import Layout
+from flowc_langgraph.compile.builders import BuilderText
 from flowc_langgraph.compile.bundle import CONFIG, as_installable, merge_config
 
 if TYPE_CHECKING:
     from flowc.engine import NativeClient, Probe, Runner, RunnerOptions, Store, StoreLocation
 
 _ENTRY = "graph.py"
+_OWN_NAMES = (
+    *("START", "StateGraph", "CompiledStateGraph", "Steps", "flow_of", "WIRING", "FLOW"),
+    *("steps", "builder", "checkpointer", "options", "graph"),
+)
 
 
 class LangGraphTarget(Target):
@@ -25,28 +30,27 @@ class LangGraphTarget(Target):
         return _ENTRY
 
     def generate(self, source: Source) -> Project:
-        layout = Layout(source.graph)
-        helpers = {layout.begin: "begin", layout.merge: "merge", layout.pause: "pause"}
-        work = {name: Expression(f"steps.{kind}") for name, kind in helpers.items()}
-        for node, alias in layout.names.items():
-            work[alias] = Expression("steps.node(", [Expression(quoted(node))], ")")
-        calls = {
-            name: _add_node(name, work[name], destinations)
-            for name, destinations in layout.destinations().items()
-        }
-        name = Expression(f"name={quoted(source.graph.name)}")
-        parts = [Expression("builder"), Expression("checkpointer"), name]
+        graph = source.graph
+        # What the fingerprint does not cover must not be copied, so its names are kept free too.
+        reserved = {*_OWN_NAMES, *(flow.function for flow in source.definition.flows)}
+        definition = Definition(graph, function="build", reserved=reserved)
+        del definition.imports.modules["END"]  # LangGraph's is the same
+        *children, flow = definition.flows
         code = source.render(
             __package__,
             "graph.py.jinja",
-            layout=layout,
-            calls=calls,
-            compile=Expression("return steps.compile(", parts, ")").text(4),
+            definition,
+            subflows=[(child.function, BuilderText(child)) for child in children],
+            body=BuilderText(flow),
+            has_end=any(END in n.targets for each in graph.family for n in each.nodes.values()),
         )
-        config = {"dependencies": ["."], "graphs": {source.graph.name: f"./{_ENTRY}:graph"}}
+        path = f"./{_ENTRY}:graph"
+        export = {"path": path, "description": graph.description} if graph.description else path
+        config = {"dependencies": ["."], "graphs": {graph.name: export}}
         notes = [
             f"LangGraph reserves the name {name!r}, so that node is {alias!r} there."
-            for name, alias in layout.names.items()
+            for each in graph.family
+            for name, alias in Layout(each).names.items()
             if alias != name
         ]
         files = {_ENTRY: code, CONFIG: json.dumps(config, indent=2) + "\n"}
@@ -73,16 +77,3 @@ class LangGraphTarget(Target):
         saver = saver_for(store)
         for _, run_id in runs:
             await saver.adelete_thread(run_id)
-
-
-def _add_node(name: str, work: Expression, destinations: Mapping[str, str | None]) -> str:
-    def code(target: str) -> str:
-        return "END" if target == END else quoted(target)
-
-    if any(destinations.values()):
-        entries = [f"{code(to)}: {quoted(label or to)}" for to, label in destinations.items()]
-        leads = Expression("{", [Expression(entry) for entry in entries], "}")
-    else:
-        leads = Expression("(", [Expression(code(to)) for to in destinations], ")")
-    parts = [Expression(quoted(name)), work, leads.prefixed("destinations=")]
-    return Expression("builder.add_node(", parts, ")").text(4)

@@ -10,7 +10,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+
 from flowc.engine import ResumeError, in_forked_child
+from flowc_langgraph.runtime import compat
 
 #: The key of what LangGraph gets in place of something that it must not store or trace.
 TICKET = "flowc:ticket"
@@ -21,6 +24,13 @@ _ticks = itertools.count(1)
 class GraphCall:
     #: Whether anyone reads the `custom` stream.
     streams_custom: bool = True
+    #: Whether anyone sees its nodes' inputs, and whether its subgraphs' steps are streamed.
+    is_watched: bool = False
+    shows_subgraphs: bool = False
+    #: The nodes that have returned without finishing, and have no update to stream.
+    unfinished: set[tuple[tuple[str, ...], str]] = field(default_factory=set)
+    #: Set once its checkpoint is loaded.
+    invocation: Any = None
     #: Its `configurable`, with what it has from the graph and from a node that calls it.
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Set if the thread may have had runs that the checkpoint does not show: for a fork, and for
@@ -44,6 +54,9 @@ class GraphCall:
     def ticket_for(self, value: Any) -> dict[str, str]:
         self.given[ticket := os.urandom(8).hex()] = value
         return {TICKET: ticket}
+
+    def leave_out(self, node_config: RunnableConfig) -> None:
+        self.unfinished.add(compat.place_of(node_config))
 
     def note_activity(self) -> None:
         self.active_at = next(_ticks)

@@ -6,36 +6,51 @@ output show ordinary values.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
-from langgraph.channels import EphemeralValue, LastValue, UntrackedValue
+from langgraph.channels import BaseChannel, EphemeralValue, LastValue, UntrackedValue
 from langgraph.errors import EmptyChannelError
 
 from flowc.engine import StoreError
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import Batch, compacted
 from flowc_langgraph.runtime.invocation import Invocation
-from flowc_langgraph.runtime.state_view import StateView, no_outside_updates
+from flowc_langgraph.runtime.program import Program
+from flowc_langgraph.runtime.state_view import StateView
+from flowc_langgraph.runtime.writes import NodeInput
 
 #: LangGraph's own bound on the steps between two snapshots of a delta channel.
 _SNAPSHOT_EVERY = 5000
 
 
-class InputChannel(EphemeralValue[Any]):
-    """The input as it was given. Its schema is the state's."""
+class _Viewed(BaseChannel[Any, Any, Any]):
+    """A channel that takes part in the view of its checkpoint."""
 
     _invocation: Invocation | None = None
 
-    @property
-    def ValueType(self) -> Any:
-        return dict  # drawing the graph makes an empty one
-
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        channel = super().from_checkpoint(checkpoint)
+        channel: Self = super().from_checkpoint(checkpoint)  # type: ignore[safe-super]
         invocation = channel._invocation = compat.shared_by_first_channel()
-        invocation.view.has_input |= channel.is_available()
+        channel._tell(invocation.view)
         return channel
+
+    def update(self, values: Sequence[Any]) -> bool:
+        is_changed = super().update(values)  # type: ignore[safe-super]
+        if is_changed and self._invocation:
+            self._tell(self._invocation.view)
+        return is_changed
+
+    def _tell(self, view: StateView) -> None:
+        """Gives the view this channel's value."""
+
+
+class InputChannel(_Viewed, EphemeralValue[Any]):
+    """The input as it was given."""
+
+    def _tell(self, view: StateView) -> None:
+        if self.is_available():
+            view.has_input, view.input = True, self.get()
 
 
 class StartChannel(InputChannel):
@@ -47,18 +62,42 @@ class StartChannel(InputChannel):
         return super().update(values)
 
 
-class InvocationChannel(UntrackedValue[Invocation]):
-    """Gives nodes the `Invocation`, a new one each time that a checkpoint is loaded."""
+class SizeChannel(_Viewed, LastValue[int]):
+    """How many records the log must have. Each checkpoint holds this itself, so a gap shows."""
 
-    def __init__(self, make: Callable[[], Invocation]) -> None:
-        super().__init__(Invocation)
-        self._make = make
+    def update(self, values: Sequence[int]) -> bool:
+        return super().update([max(values)] if values else ())
+
+    def _tell(self, view: StateView) -> None:
+        view.size = self.get() if self.is_available() else 0
+
+
+class IdsChannel(_Viewed, LastValue[Any]):
+    """How the messages are numbered."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return super().update(values[-1:])
+
+    def _tell(self, view: StateView) -> None:
+        view.transcripts.load(self.get() if self.is_available() else {})
+
+
+class InvocationChannel(UntrackedValue[Any]):
+    """Each node's input. It carries the `Invocation`, a new one for each checkpoint loaded."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(Any)
+        self.program = program
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        channel = type(self)(self._make)
-        channel.update([invocation := self._make()])
-        compat.share_with_next_channels(invocation)
+        channel = type(self)(self.program)
+        channel.value = Invocation(self.program)
+        compat.share_with_next_channels(channel.value)
         return channel
+
+    def get(self) -> NodeInput:
+        invocation: Invocation = super().get()
+        return invocation.node_input()
 
 
 class LogChannel(compat.DeltaChannel[list[Batch]]):
@@ -75,6 +114,11 @@ class LogChannel(compat.DeltaChannel[list[Batch]]):
         view.batches = lambda: channel.value
         return channel
 
+    def update(self, values: Sequence[Any]) -> bool:
+        if values and self._view and not self._view.run:
+            self._view.has_recovered = True
+        return super().update(values)
+
     def get(self) -> list[Batch]:
         """The log at its shortest, as a snapshot stores it."""
         try:
@@ -90,25 +134,8 @@ def _extend(batches: list[Batch], writes: Sequence[Batch]) -> list[Batch]:
     return batches
 
 
-class SizeChannel(LastValue[int]):
-    """How many records the log must have. Each checkpoint holds this itself, so a gap shows."""
-
-    _view: StateView | None = None
-
-    def from_checkpoint(self, checkpoint: Any) -> Self:
-        channel = super().from_checkpoint(checkpoint)
-        view = channel._view = compat.shared_by_first_channel().view
-        view.size = channel.get() if channel.is_available() else 0
-        return channel
-
-    def update(self, values: Sequence[int]) -> bool:
-        if values and self._view:
-            self._view.size = max(values)
-        return super().update([max(values)] if values else ())
-
-
 class FieldChannel(UntrackedValue[Any]):
-    """One field of the state. A write only announces a change, and is not stored."""
+    """One output. A write is only for the `updates` stream, and is not stored."""
 
     def __init__(self, typ: Any, name: str, view: StateView | None = None) -> None:
         super().__init__(typ)
@@ -121,46 +148,29 @@ class FieldChannel(UntrackedValue[Any]):
         return self
 
     def update(self, values: Sequence[Any]) -> bool:
-        if values and not (self._view and self._view.run):
-            raise no_outside_updates()
-        return bool(values)
+        """Siblings' writes change nothing until they merge."""
+        return bool(values and self._view and self._view.has_news)
 
     def is_available(self) -> bool:
         return True
 
     def get(self) -> Any:
-        values = self._view.values() if self._view else {}
-        if self._name not in values:
+        if self._view is None or self._name not in self._view.values():
             raise EmptyChannelError
-        return _own(values[self._name])
+        return self._view.field(self._name)
 
 
-class WholeStateChannel(LastValue[Any]):
-    """All the fields at once, if it has a type, and otherwise nothing. Its writes are stored.
+class WholeStateChannel(FieldChannel):
+    """All the outputs at once, for a flow whose outputs cannot each have a channel."""
 
-    LangGraph reads the output after a write to it. A last step that is recovered from its stored
-    writes has none to a `FieldChannel`, so it has one to this.
-    """
-
-    def __init__(self, typ: Any, view: StateView | None = None) -> None:
-        super().__init__(typ)
-        self._view = view
+    def __init__(self, typ: Any, names: Collection[str], view: StateView | None = None) -> None:
+        super().__init__(typ, "", view)
+        self._names = names
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        return type(self)(self.typ, compat.shared_by_first_channel().view)
-
-    def update(self, values: Sequence[Any]) -> bool:
-        return bool(values)
-
-    def is_available(self) -> bool:
-        return True
+        return type(self)(self.typ, self._names, compat.shared_by_first_channel().view)
 
     def get(self) -> Any:
-        if self.typ is None or self._view is None:
+        if self._view is None:
             raise EmptyChannelError
-        return {name: _own(value) for name, value in self._view.values().items()}
-
-
-def _own(value: Any) -> Any:
-    """The view's lists grow in place, so each reader gets its own."""
-    return value.copy() if type(value) is list else value
+        return self._view.fields(self._names)

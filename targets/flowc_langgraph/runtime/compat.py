@@ -3,27 +3,36 @@
 1. The config keys for a task's checkpointer and its durability.
 2. The syntax of a checkpoint's namespace.
 3. Channels are made from a checkpoint in the order of the schemas, without a pause.
-4. A compiled graph's channels and its class can be changed.
+4. A compiled graph's channels, its nodes, its builder and its class can be changed.
 5. A checkpointer takes pending writes under a task id that LangGraph did not make.
 6. The beta `DeltaChannel` can be subclassed, and an `Overwrite` makes it store a snapshot.
+7. A `Command` can be subclassed, to write more than its `update` shows.
+8. The `messages` and `tools` streams are fed by callback handlers of two classes.
 """
 
 from __future__ import annotations
 
+import asyncio
+import contextvars
 import threading
 import uuid
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.channels import BaseChannel
 from langgraph.channels import DeltaChannel as DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.graph import StateGraph
+from langgraph.constants import TAG_HIDDEN
+from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel._messages import StreamMessagesHandler
+from langgraph.pregel._tools import StreamToolCallHandler
 from langgraph.runtime import get_runtime
-from langgraph.types import Checkpointer
+from langgraph.types import Checkpointer, Command
 
 G = TypeVar("G", bound=CompiledStateGraph[Any])
 _CHECKPOINTER, _DURABILITY = "__pregel_checkpointer", "__pregel_durability"
@@ -31,7 +40,7 @@ _loading = threading.local()
 
 
 def checkpointer_in(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
-    saver = config["configurable"].get(_CHECKPOINTER)
+    saver = config.get("configurable", {}).get(_CHECKPOINTER)
     return saver if isinstance(saver, BaseCheckpointSaver) else None
 
 
@@ -51,6 +60,12 @@ def current_checkpoint() -> dict[str, str]:
         "checkpoint_ns": task.checkpoint_ns.rpartition("|")[0],
         "checkpoint_id": task.checkpoint_id,
     }
+
+
+def place_of(node_config: RunnableConfig) -> tuple[tuple[str, ...], str]:
+    """The namespace that a node's updates are streamed in, and the node's name."""
+    *namespace, task = node_config["configurable"]["checkpoint_ns"].split("|")
+    return tuple(namespace), task.partition(":")[0]
 
 
 def is_subgraph(node_config: RunnableConfig) -> bool:
@@ -84,17 +99,99 @@ def compile_as(
     checkpointer: Checkpointer,
     *,
     name: str,
-    hidden: Mapping[str, BaseChannel[Any, Any, Any]],
     replaced: Mapping[str, BaseChannel[Any, Any, Any]],
-    streamed: str | Sequence[str],
-    returned: str | Sequence[str],
+    read: str,
+    shown: str | Sequence[str],
+    subgraphs: Mapping[str, CompiledStateGraph[Any]],
+    helpers: Collection[str] = (),
+    hidden: Collection[str] = (),
+    first: str | None = None,
 ) -> G:
-    """`hidden` channels are in no schema. `replaced` ones stand in for LangGraph's own."""
-    builder.channels.update(hidden)
+    """`replaced` channels stand in for LangGraph's own. Each node's input is the channel `read`.
+
+    Callers get the channels that are `shown`. `helpers` are left out of traces, and `hidden` nodes
+    out of streams. The node `first` takes the place of START, which saves a step.
+    """
     graph: Any = builder.compile(checkpointer, name=name)
     graph.channels.update(replaced)
-    graph.stream_channels, graph.output_channels, graph.__class__ = streamed, returned, cls
+    graph.stream_channels, graph.output_channels, graph.__class__ = shown, shown, cls
+    for key in builder.nodes:
+        node = graph.nodes[key]
+        node.channels, node.tags = read, [TAG_HIDDEN] if key in hidden else None
+        node.subgraphs = [subgraphs[key]] if key in subgraphs else []
+        node.node = _Shortcut(node, is_traced=key not in helpers)
+    if first:
+        start = graph.nodes[START] = graph.nodes[first].copy({"triggers": [START]})
+        start.node = graph.nodes[first].node
     return graph  # type: ignore[no-any-return]
+
+
+class _Shortcut(Runnable[Any, Any]):
+    """Runs a node and its writers. LangGraph's own way also tells the callbacks, if there are none.
+
+    That is a third of a step's cost. The node's input says whether it `is_watched`.
+    """
+
+    def __init__(self, node: Any, *, is_traced: bool) -> None:
+        self.name, self._bound, self._writers = None, node.bound, node.flat_writers
+        self._traced: Runnable[Any, Any] | None = node.node if is_traced else None
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if self._traced and input.is_watched:
+            return self._traced.invoke(input, config, **kwargs)
+        return self._written(_context_with(config).run(self._bound.invoke, input, config), config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if self._traced and input.is_watched:
+            return await self._traced.ainvoke(input, config, **kwargs)
+        work = self._bound.ainvoke(input, config)
+        return self._written(await asyncio.create_task(work, context=_context_with(config)), config)
+
+    def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if self._traced:
+            return self._traced.astream(input, config, **kwargs)
+        return super().astream(input, config, **kwargs)
+
+    def _written(self, output: Any, config: RunnableConfig | None) -> Any:
+        for writer in self._writers:
+            writer.invoke(output, config)
+        return output
+
+
+def _context_with(config: RunnableConfig | None) -> contextvars.Context:
+    context = contextvars.copy_context()
+    context.run(var_child_runnable_config.set, config)
+    return context
+
+
+class _Command(Command[str]):
+    __slots__ = ("_writes",)
+    _writes: Mapping[str, Any]
+
+    def _update_as_tuples(self) -> Sequence[tuple[str, Any]]:
+        return list(self._writes.items())
+
+
+def command(shown: Any, goto: Sequence[str], writes: Mapping[str, Any]) -> Command[str]:
+    """Traces show its update as `shown`, while the channels get the `writes`."""
+    made = _Command(update=shown, goto=goto)
+    object.__setattr__(made, "_writes", writes)
+    return made
+
+
+def is_a_stream(handler: object) -> bool:
+    """Whether a callback handler is only how LangGraph feeds its `messages` or `tools` stream."""
+    return isinstance(handler, StreamMessagesHandler | StreamToolCallHandler)
+
+
+def stream_messages(node_config: RunnableConfig, messages: list[BaseMessage]) -> None:
+    """Puts messages in the `messages` stream, as if the node had returned them."""
+    metadata = node_config["metadata"]
+    for handler in getattr(node_config.get("callbacks"), "handlers", ()):
+        if isinstance(handler, StreamMessagesHandler):
+            id, name = uuid.uuid4(), metadata["langgraph_node"]
+            handler.on_chain_start({}, {}, run_id=id, metadata=metadata, name=name)
+            handler.on_chain_end(messages, run_id=id)
 
 
 def extra_write(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from flowc.engine import Unstorable, as_json_data, dumps, holds_secret, unpack
+from flowc.engine import Reset, Unstorable, as_json_data, dumps, holds_secret, unpack
 from flowc_langgraph.runtime.calls import TICKET, GraphCall
+from flowc_langgraph.runtime.messages import merged_by_id, taken
 from flowc_langgraph.runtime.program import Program
+from flowc_langgraph.runtime.state_view import StateView
 
 _SEALED = "flowc:sealed"
 
@@ -28,9 +31,33 @@ def sealed_input(input: Any, program: Program) -> dict[str, str]:
     return {_SEALED: program.sealer.seal(dumps(program.graph.schema.codec.encode(input)))}
 
 
-def read_input(stored: Any, program: Program, call: GraphCall) -> Any:
+def with_messages(given: Any, program: Program, thread: StateView | None = None) -> Any:
+    """An input or an update, with its chat messages in flowc's form.
+
+    With the `thread`, those that it has already are not added again.
+    """
+    if not isinstance(given, Mapping) or program.message_fields.isdisjoint(given):
+        return given
+    writes = dict(given)
+    for name in program.message_fields & writes.keys():
+        if type(write := writes[name]) is Reset:
+            writes[name] = Reset(taken(name, write.value))
+        elif write is not None:
+            write = taken(name, write)
+            writes[name] = write if isinstance(write, list) else [write]
+            if thread and program.graph.merges[name].kind == "append":
+                stored = thread.with_drafts(name) or []
+                shown = thread.transcripts.shown_once(name, stored)
+                writes[name] = merged_by_id(writes[name], stored, shown)
+    return writes
+
+
+def read_input(stored: Any, program: Program, call: GraphCall, thread: StateView) -> Any:
     if isinstance(stored, dict) and stored.keys() == {_SEALED}:
         stored = program.graph.schema.codec.decode(unpack(stored[_SEALED], program.sealer))
     elif isinstance(stored, dict) and stored.keys() == {TICKET}:
         stored = call.given.get(stored[TICKET], stored)
+    if program.message_fields and isinstance(stored, Mapping):
+        kept = {name: stored[name] for name in program.graph.remember if name in stored}
+        stored = {**stored, **with_messages(kept, program, thread)}
     return as_json_data(stored, may_be_python=True)

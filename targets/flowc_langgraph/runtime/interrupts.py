@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from langgraph.types import interrupt
 from pydantic import PlainValidator, WithJsonSchema
 
-from flowc.engine import Reply, ResumeError, Run, as_json_reply, reply_from_dict
+from flowc.engine import Answer, Json, Reply, ResumeError, Run, as_json_reply, reply_from_dict
 from flowc_langgraph.runtime.calls import TICKET, GraphCall
+from flowc_langgraph.runtime.decisions import DECISIONS, action_requests, replies_for
 from flowc_langgraph.runtime.state_view import storable
 
 _OPTIONAL = "~"
@@ -31,6 +32,7 @@ def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, 
     """
     requests = [request.to_dict() | {"id": request.id + tag} for request in run.pending]
     shown: dict[str, Any] = {"run_id": run.id, "requests": requests}
+    shown |= action_requests(requests)
     if rejected := run.session.rejected:
         shown["rejected"] = {id + tag: why for id, why in rejected.items()}
     ids = [request["id"] for request in requests]
@@ -42,17 +44,20 @@ def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, 
             given = call.given[given[TICKET]]
         try:
             # LangGraph may hand a subgraph the same answer again, at a later pause.
-            found = _replies(given, ids, needs_ids=len(ids) != 1 or is_subgraph).items()
+            found = _replies(given, requests, is_subgraph=is_subgraph).items()
             replies = {
                 _own_id(id, tag, ids): as_json_reply(r, may_be_python=True) for id, r in found
             }
+            _check_kinds(replies, run)
             run.check(replies)
         except ResumeError as error:
             raise _Refused(error) from None
         return replies
 
     # LangGraph replays an answer for good, unless its schema has refused it.
-    form = {"type": "object", "properties": {id: {"type": "object"} for id in ids}}
+    form: Json = {"type": "object", "properties": {id: {"type": "object"} for id in ids}}
+    if "action_requests" in shown and not is_subgraph:
+        form["properties"][DECISIONS] = {"type": "array", "items": {"type": "object"}}
     schema: Any = Annotated[Any, PlainValidator(checked), WithJsonSchema(form)]
     replies: dict[str, Reply] | None = None
     try:
@@ -63,13 +68,32 @@ def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, 
     return replies
 
 
-def _replies(given: Any, ids: list[str], *, needs_ids: bool) -> dict[str, Reply]:
-    if isinstance(given, Mapping) and not given.keys() & {"approve", "value"}:
+def _replies(given: Any, requests: list[Json], *, is_subgraph: bool) -> dict[str, Reply]:
+    if isinstance(given, Mapping) and not given.keys() & {"approve", "value", DECISIONS}:
         return {id: reply_from_dict(reply) for id, reply in given.items()}
-    reply = reply_from_dict(given)
+    first = requests[0]["id"] if requests else "id"
+    if isinstance(given, Mapping) and DECISIONS in given:
+        replies = replies_for(given[DECISIONS], requests)
+        needs_ids = is_subgraph
+    else:
+        replies = {first: reply_from_dict(given)}
+        needs_ids = is_subgraph or len(requests) != 1
     if needs_ids:
-        raise ResumeError(f"Give each reply by its id, as in {{{ids[0]!r}: reply}}.")
-    return {ids[0]: reply}
+        raise ResumeError(f"Give each reply by its id, as in {{{first!r}: reply}}.")
+    return replies
+
+
+def _check_kinds(replies: Mapping[str, Reply], run: Run) -> None:
+    """The kernel's own advice names classes, which a client cannot send."""
+    for request in run.pending:
+        is_question = request.kind == "input"
+        if request.id in replies and is_question != isinstance(replies[request.id], Answer):
+            advice = (
+                'it is a question, which takes {"value": ...}.'
+                if is_question
+                else 'it asks for approval, and takes {"approve": true} or {"approve": false}.'
+            )
+            raise ResumeError(f"Invalid answer to {request.id!r}: {advice}")
 
 
 def _own_id(shown: Any, tag: str, pending: list[str]) -> str:

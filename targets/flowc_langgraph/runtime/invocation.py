@@ -29,6 +29,7 @@ from flowc.engine import (
     LogGap,
     Opened,
     Options,
+    Outcome,
     Paused,
     Record,
     Reply,
@@ -38,6 +39,7 @@ from flowc.engine import (
     RunLog,
     Supersteps,
     ThreadBusy,
+    Values,
     open_run,
     request_tag,
     shape_of,
@@ -45,16 +47,22 @@ from flowc.engine import (
 )
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import after, compacted, log_of, numbered
+from flowc_langgraph.runtime.callbacks import Callbacks, stream_written
 from flowc_langgraph.runtime.calls import GraphCall, claims, loading_call, taken
 from flowc_langgraph.runtime.inputs import read_input
 from flowc_langgraph.runtime.interrupts import ask, optional
 from flowc_langgraph.runtime.program import Program
 from flowc_langgraph.runtime.recorder import LOG, SIZE, Pending, Recorder
 from flowc_langgraph.runtime.state_view import WHOLE, StateView
+from flowc_langgraph.runtime.subgraphs import SubRun
+from flowc_langgraph.runtime.transcripts import IDS
+from flowc_langgraph.runtime.writes import NodeInput
 
 #: Keys of `configurable`: the runner's `Handover`, and what a runner calls `force` and `rerun`.
 HANDOVER, FORCE, RERUN = "flowc_handover", "flowc_force", "flowc_rerun"
-_HOW_TO_FORCE = f'"{FORCE}": True in `configurable`'
+#: The channel that gives nodes their input.
+CURRENT = "flowc:invocation"
+HOW_TO_FORCE = f'"{FORCE}": True in `configurable`'
 #: The LangGraph nodes that run next.
 Goto = Sequence[str]
 
@@ -76,6 +84,10 @@ class Invocation:
         self._program, self._graph, self._layout = program, program.graph, program.layout
         self.view = StateView(program, call := loading_call())
         self._call = call or GraphCall()
+        if call:
+            call.invocation = self
+        #: What each node that is about to return has written, or None if it has not finished.
+        self._writes: dict[str, Values | None] = {}
         self.recorder: Recorder | None = None
         #: Set under `graph.invoke`, where the nodes run on `loop`.
         self.blocking = False
@@ -102,7 +114,17 @@ class Invocation:
         has_deps = self._program.deployment.belongs_to_a_loop or get_runtime().context is not None
         return kept if has_deps and not kept.encloses_caller else KeptLoop()
 
-    async def step(self, work: Awaitable[Goto], config: RunnableConfig) -> Command[str]:
+    def node_input(self) -> NodeInput:
+        schema = self._graph.schema
+        is_read = self._call.is_watched and (self._started or not self.view.has_input)
+        return NodeInput.of(self, schema, self.view.fields(schema.fields) if is_read else None)
+
+    def close(self) -> None:
+        """The call is over. A run that has not ended has met a breakpoint, or a fault."""
+        if (run := self.view.run) and run.status == "running" and not self._handover:
+            run.leave()
+
+    async def step(self, name: str, work: Awaitable[Goto], config: RunnableConfig) -> Command[str]:
         """Does one LangGraph node's work, and sees that its records are stored however it ends."""
         if not self._started:
             self.recorder = self.recorder or Recorder.of(config, self.view.sealer, self.blocking)
@@ -125,17 +147,32 @@ class Invocation:
             call.note_activity()
             if recorder:
                 await recorder.leave()
-        update = self.view.update()
+        shown = self._shown_writes(name, goto, config)
+        update: Values = {WHOLE: shown} if shown and self._program.is_shown_whole else dict(shown)
         if recorder:
+            if (ids := self.view.transcripts.to_store()) is not None:
+                update[IDS] = ids
             update[LOG], update[SIZE] = recorder.take()
             # An overwrite would drop the writes of siblings, which all lead to the merge.
             if self._owes_snapshot and goto != [self._layout.merge]:
                 log = log_of(numbered([*self.view.batches(), update[LOG]], self.view.sealer))
                 update[LOG] = Overwrite([compacted(log, self.view.sealer)])
                 self._owes_snapshot = False
-            if not goto:
-                update.setdefault(WHOLE, None)
-        return Command(update=update, goto=goto)
+        return compat.command(shown or None, goto, update)
+
+    def _shown_writes(self, name: str, goto: Goto, config: RunnableConfig) -> Values:
+        """A node's own writes. If it has none, any news, as only a write makes `values` stream."""
+        view, writes = self.view, self._writes.pop(name, None)
+        news = view.news()
+        if goto == [self._layout.pause] and self._program.message_fields and self._is_shown:
+            news += [field for field in view.drafts() if field in self._program.outputs]
+        if writes is None:
+            self._call.leave_out(config)
+        view.has_news = bool(news) or name == self._layout.begin
+        if writes or not view.has_news:
+            return writes or {}
+        is_hidden = writes is None and not compat.is_subgraph(config)
+        return dict.fromkeys(news or [WHOLE]) if is_hidden else view.fields(news)
 
     def admit(self, input: Any) -> None:
         """Refuses an input now, if it starts no run. Once stored, it abandons an unfinished one."""
@@ -153,26 +190,31 @@ class Invocation:
                     f"Another call is running on this thread, after run {past.run_id!r} began. "
                     "Wait for it, and send the input again."
                 ) from None
-        if past.status not in ("done", "denied"):
-            given = read_input(input, self._program, call)
+        if _is_unfinished(log):
+            given = read_input(input, self._program, call, self.view)
             order = Begin(given, force=call.settings.get(FORCE) is True)
-            open_run(self._graph, Options(), log, order, _HOW_TO_FORCE)
+            open_run(self._graph, Options(), log, order, HOW_TO_FORCE)
 
     # The four kinds of node
 
-    async def begin(self, input: Any, config: RunnableConfig) -> Goto:
+    async def begin(self, config: RunnableConfig) -> Goto:
         self._take_over(config)
         if self._handover and self._handover.resuming:
             return await self.merge(config)
-        log = (self._thread or self._thread_so_far()).carried_over(self._graph)
+        log = self._thread or self._thread_so_far()
+        if self.recorder and self._graph.remember and _is_unfinished(log):
+            self.view.later = await self.recorder.abandoned(log.size)
+            log = self.view.log()
+        log = log.carried_over(self._graph)
         if self._handover:
             run = self._handover.run
         else:
             options, deployment = await self._options(), self._program.deployment
             run_id = deployment.run_id(options.executor.clock.new_run_id())
-            order = Begin(read_input(input, self._program, self._call), run_id, _is_forced(config))
+            input = read_input(self.view.input, self._program, self._call, self.view)
+            order = Begin(input, run_id, is_forced(config))
             thread = log if self.recorder else None
-            run = open_run(self._graph, options, thread, order, _HOW_TO_FORCE).run
+            run = open_run(self._graph, options, thread, order, HOW_TO_FORCE).run
             if log.size or self._call.may_be_repeated or compat.is_called_again(config):
                 self._tag = log.tag = request_tag(run.id)
             elif _is_served(config):  # a run before it may have been deleted
@@ -182,14 +224,16 @@ class Invocation:
             self._claim(run.id, self.recorder.thread)
             self.recorder.start(log.size)
             self._owes_snapshot = log.size > 0
-        await self._start(run, [log.snapshot(), *first] if log.size or log.tag else first, {})
+        records = [log.snapshot(), *first] if log.size or log.tag else first
+        await self._start(run, records, {}, is_new=True)
         return await self._advance()
 
-    async def visit(self, name: str, config: RunnableConfig) -> Goto:
+    async def visit(self, config: RunnableConfig, name: str) -> Goto:
         await self._wake(config)
         supersteps = self._supersteps
         if supersteps.is_due(name) and not self._stepped_early:
-            await supersteps.visit(name)
+            if not await supersteps.visit(name) and self._is_shown:
+                self._note_writes(supersteps.outcome(name), config)
             if not supersteps.has_siblings:
                 return await self._advance()
         if self._layout.merge in self._layout.nodes:
@@ -214,6 +258,16 @@ class Invocation:
             raise halt
         return [self._layout.pause] if isinstance(halt, Paused) else [*map(self._name, due)]
 
+    def _note_writes(self, outcome: Outcome, config: RunnableConfig) -> None:
+        writes = self._writes[self._name(outcome.node.name)] = self.view.writes_of(outcome)
+        if self._call.is_watched and self._program.message_fields:
+            stream_written(outcome.node, writes, self._program, config)
+
+    @property
+    def _is_shown(self) -> bool:
+        """A runner has its own results and events."""
+        return self._handover is None or self._call.is_watched
+
     def _name(self, node: str) -> str:
         return self._layout.names[node]
 
@@ -235,18 +289,22 @@ class Invocation:
             return RunLog(size=max(self.view.size, max(found, default=0) + 1))
 
     async def _start(
-        self, run: Run, records: Sequence[Record], replies: Mapping[str, Reply]
+        self,
+        run: Run,
+        records: Sequence[Record],
+        replies: Mapping[str, Reply],
+        *,
+        is_new: bool = False,
     ) -> None:
         """Starts the run, and opens its superstep."""
-        self.view.run, session = run, run.session
+        self.view.follow(run, is_new=is_new)
+        self._attach(run)
+        session = run.session
         sinks = [self.recorder.add] if self.recorder else []
         if self.recorder and session.codec.classes.include_secrets:
             self.view.sealer.require_key()
-        if self._handover is None:
+        if self._is_shown:
             sinks.append(self.view.note)
-            if self._call.streams_custom:
-                write = get_runtime().stream_writer
-                session.streams.append(lambda event: write(event.to_dict()))
         # Even in memory: a cancel can come between a node's return and LangGraph's storing of it.
         if self.recorder and (self.recorder.is_durable or not self._handover):
             session.save = self.recorder.save
@@ -260,6 +318,20 @@ class Invocation:
         with suppress(*HALTS):  # the node that advances meets it again
             await self._supersteps.open()
         self._started = True
+
+    def _attach(self, run: Run) -> None:
+        """Lets LangGraph see into the run."""
+        session, call, chats = run.session, self._call, self.view.transcripts
+        session.native = get_runtime
+        session.drive_subflow = lambda frame: SubRun(frame, self._program, call, chats).drive()
+        if self._handover is None:
+            thread = call.settings.get("thread_id")
+            run.thread = None if thread is None else str(thread)
+            if call.streams_custom:
+                write = get_runtime().stream_writer
+                session.streams.append(lambda event: write(event.to_dict()))
+        if call.is_watched:
+            session.observers = [*session.observers, Callbacks(run, chats)]
 
     async def _wake(self, config: RunnableConfig, *, asking: bool = False) -> None:
         if self._call.fault:
@@ -294,6 +366,7 @@ class Invocation:
         run, refitting = await self._restored(log, config)
         # Records beside a pause are those of an answer that was taken before a crash.
         replies = self._ask(run, config) if asking and not later else {}
+        run.session.native = get_runtime
         try:
             await run.rehearse(replies)
         except ResumeError as error:  # LangGraph has kept the answer, so it asks anew
@@ -303,8 +376,8 @@ class Invocation:
         await self._start(run, refitting, replies)
 
     async def _restored(self, log: RunLog, config: RunnableConfig) -> Opened:
-        order = Resume(_is_forced(config), config["configurable"].get(RERUN) or ())
-        opened = open_run(self._graph, await self._options(), log, order, _HOW_TO_FORCE)
+        order = Resume(is_forced(config), config["configurable"].get(RERUN) or ())
+        opened = open_run(self._graph, await self._options(), log, order, HOW_TO_FORCE)
         if log.shape != shape_of(self._graph):
             opened.refitting.append(shape_record(self._graph))
         return opened
@@ -315,7 +388,6 @@ class Invocation:
     def _take_over(self, config: RunnableConfig) -> None:
         if handover := config["configurable"].get(HANDOVER):
             self._handover, handover.taken_by = handover, self
-        self._call.streams_custom |= compat.is_subgraph(config)  # its parent may stream that
 
     async def _options(self) -> Options:
         options, context = await self._program.deployment.options(), get_runtime().context
@@ -323,7 +395,11 @@ class Invocation:
         return dataclasses.replace(options, deps=context) if takes_context else options
 
 
-def _is_forced(config: RunnableConfig) -> bool:
+def _is_unfinished(log: RunLog) -> bool:
+    return bool(log.progress.run_id) and log.progress.status not in ("done", "denied")
+
+
+def is_forced(config: RunnableConfig) -> bool:
     return config["configurable"].get(FORCE) is True
 
 

@@ -16,13 +16,15 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from flowc.engine import Record, Sealer
 from flowc_langgraph.runtime import compat
-from flowc_langgraph.runtime.batches import Batch, Numbered, batch_of, numbered
+from flowc_langgraph.runtime.batches import Batch, Numbered, after, batch_of, numbered
 
 #: The channels of the records that nodes return and of their count, and the name of those that
 #: could not wait.
 LOG, SIZE, EARLY = "flowc:log", "flowc:size", "flowc:early"
 #: How long a record may wait for its node to return, in seconds.
 PATIENCE = 0.025
+#: Each input has two checkpoints before its run begins, and several may have begun none.
+_LOOK_BACK = 16
 
 
 class Pending(NamedTuple):
@@ -82,6 +84,27 @@ class Recorder:
         saver = self._saver
         saved = saver.get_tuple(config) if self._blocking else await saver.aget_tuple(config)
         return Pending.of(saved, self._sealer)
+
+    async def abandoned(self, size: int) -> Numbered:
+        """The records of a step that new input has cut off, after a log of that size.
+
+        They are beside the last checkpoint before the input, unless that has another child.
+        """
+        place = {key: self._checkpoint[key] for key in ("thread_id", "checkpoint_ns")}
+        config: RunnableConfig = {"configurable": place}
+        if self._blocking:
+            latest = list(self._saver.list(config, limit=_LOOK_BACK))
+        else:
+            latest = [saved async for saved in self._saver.alist(config, limit=_LOOK_BACK)]
+        found: Numbered = {}
+        parent = None
+        for saved in latest:
+            is_in_line = parent in (None, saved.checkpoint["id"])
+            if not is_in_line or saved.checkpoint["channel_values"].get(SIZE) != size:
+                break
+            found |= Pending.of(saved, self._sealer).records
+            parent = (saved.parent_config or {}).get("configurable", {}).get("checkpoint_id", "")
+        return after(size, found)
 
     def start(self, size: int, pending: Numbered | None = None) -> None:
         """Goes on from a checkpoint with `size` records, and from those that are beside it."""
