@@ -1,9 +1,13 @@
 """Each thing that the target relies on and LangGraph does not promise: see `compat.py`."""
 
 import asyncio
+from contextvars import ContextVar
 from typing import Annotated, TypedDict
 
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
 from langgraph.types import Overwrite
 from pydantic import BaseModel
@@ -102,3 +106,38 @@ def test_an_overwrite_makes_a_delta_channel_store_a_snapshot():
             {}, THREAD
         )
         assert ("log" in saver.get_tuple(THREAD).checkpoint["channel_values"]) == is_stored
+
+
+def test_a_command_writes_more_than_it_shows():
+    class Two(TypedDict):
+        shown: int
+        hidden: int
+
+    made = compat.command({"shown": 1}, [], {"shown": 1, "hidden": 2})
+    assert one_node(lambda state: made, Two).compile().invoke({}) == {"shown": 1, "hidden": 2}
+    assert "hidden" not in repr(made)
+
+
+def test_the_handlers_behind_the_streams_are_known_and_take_messages():
+    def node(state, config):
+        handlers = config["callbacks"].handlers
+        assert sorted(map(compat.is_a_stream, handlers)) == [False, True, True]
+        assert compat.place_of(config) == ((), "only")
+        compat.stream_messages(config, [AIMessage("hi")])
+
+    config = {"callbacks": [BaseCallbackHandler()]}
+    chunks = one_node(node).compile().stream({}, config, stream_mode=["messages", "tools"])
+    assert [(data[0].text, data[1]["langgraph_node"]) for _, data in chunks] == [("hi", "only")]
+
+
+def test_a_node_that_skips_the_callbacks_still_has_its_config_and_a_context_of_its_own(call):
+    mark = ContextVar("mark", default="")
+
+    async def node(state):
+        assert not mark.get()
+        mark.set("set")
+        return {"notes": get_config()["metadata"]["langgraph_node"]}
+
+    graph = saved(line(a=node, b=node))
+    for callbacks in ([], [BaseCallbackHandler()]):
+        assert call(graph, {}, THREAD | {"callbacks": callbacks})["notes"] == ["a", "b"]

@@ -5,15 +5,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
-from contextlib import contextmanager
 
-import httpx2
 import pytest
-from support import free_port, program
+from support.langgraph_server import dev_server
 
 from flowc.compiler import generate, write_project
+from flowc.kernel.drafts import IN_DOUBT
 from flowc.loading import load_flow
 
 FLOW = """
@@ -101,35 +99,44 @@ def test_a_killed_run_repeats_nothing_that_had_finished(project, how):
     assert done(project) == ONCE_EACH
 
 
-@contextmanager
-def dev_server(project):
-    port = free_port()
-    options = f"dev --host 127.0.0.1 --port {port} --no-browser --no-reload"
-    with (project.parent / "log").open("w+") as log:
-        server = subprocess.Popen(
-            [program("langgraph"), *options.split()],
-            cwd=project,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-        try:
-            url = f"http://127.0.0.1:{port}"
-            with httpx2.Client(base_url=url, timeout=120, trust_env=False) as client:
-                while not is_up(client):
-                    assert server.poll() is None, (project.parent / "log").read_text()
-                    time.sleep(0.2)
-                yield client
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
+CHAT = """
+import os, signal, sys
+from typing import Annotated
+from langgraph.checkpoint.sqlite import SqliteSaver
+from pydantic import BaseModel
+from flowc import END, Agent, Flow, Merge, Message, ScriptedModel, ToolRequest, compile_flow
+
+class Chat(BaseModel):
+    messages: Annotated[list[Message], Merge.append] = []
+
+async def find():
+    return "found"
+
+async def refund():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+def script(request):
+    last = request.messages[-1]["content"]
+    return {"go": ToolRequest("find"), "found": ToolRequest("refund")}.get(last, "ok")
+
+flow = Flow("chat", Chat, remember=["messages"])
+flow.node("agent", Agent(ScriptedModel(script), history="messages", tools=[find, refund]))
+flow.edge("agent", END)
+with SqliteSaver.from_conn_string("chat.db") as saver:
+    graph = compile_flow(flow, "langgraph").module.build(saver)
+    output = graph.invoke({"messages": sys.argv[1]}, {"configurable": {"thread_id": "t"}})
+    print(*(message["content"] for message in output["messages"]), sep="|")
+"""
 
 
-def is_up(client):
-    try:
-        return client.get("/ok").is_success
-    except httpx2.TransportError:
-        return False
+def test_a_new_message_keeps_a_turn_that_was_killed_in_a_call(tmp_path):
+    def say(text):
+        command = [sys.executable, "-c", CHAT, text]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert say("go").returncode == -signal.SIGKILL
+    after = say("next")
+    assert after.stdout.strip().split("|") == ["go", "", "found", "", IN_DOUBT, "next", "ok"], after
 
 
 def test_langgraph_dev_loads_runs_and_resumes_a_gate(project, monkeypatch):

@@ -5,11 +5,12 @@ import threading
 from typing import Annotated
 
 import pytest
-from langgraph.types import Command
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Overwrite
 from pydantic import BaseModel, SecretStr
 from support.langgraph_flows import THREAD, YES, Notes, fork, line, plain, saved
 
-from flowc import END, Flow, Map, Merge, SubFlow, tool
+from flowc import END, Flow, Map, Merge, Reset, SubFlow, tool
 
 
 def test_updates_and_values_are_the_states_own():
@@ -101,3 +102,42 @@ async def test_secrets_survive_a_pause_and_never_show(how):
     assert "**********" in repr(shown)
     assert "hunter2" not in repr(shown)
     assert graph.get_state(THREAD).values == {"key": SecretStr("hunter2-hunter2"), "size": 15}
+
+
+class Ledger(BaseModel):
+    total: Annotated[int, Merge.sum] = 10
+    joined: Annotated[str, Merge.by(lambda now, write: now + write)] = "x"
+    notes: Annotated[list[str], Merge.append] = ["old"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_siblings_stream_their_own_writes_and_no_helper_shows(call, version):
+    graph = saved(
+        fork(
+            state=Ledger,
+            a=lambda state: {"total": 1, "joined": "a", "notes": Reset(["new"])},
+            b=Map(lambda state: [2, 3], lambda n: {"total": n, "notes": str(n)}),
+            gated=["b"],
+        )
+    )
+    call(graph, {}, THREAD)
+    chunks = call(
+        graph, Command(resume=YES), THREAD, stream_mode=["updates", "values"], version=version
+    )
+    chunks = [(each["type"], each["data"]) if version == "v2" else each for each in chunks]
+    assert sorted((data for mode, data in chunks if mode == "updates"), key=list) == [
+        {"a": {"total": 1, "joined": "a", "notes": Overwrite(["new"])}},
+        {"b": {"total": 5, "notes": ["2", "3"]}},
+        {"meet": None},
+    ]
+    assert [data["total"] for mode, data in chunks if mode == "values"] == [10, 16]
+
+
+def test_a_parent_graph_streams_no_private_key(call):
+    inner = plain(fork(a=Notes().node("a"), b=lambda state: None))
+    outer = StateGraph(dict).add_node("inner", inner).add_edge(START, "inner").compile()
+    chunks = call(outer, {}, stream_mode="updates", subgraphs=True)
+    assert sorted((data for namespace, data in chunks if namespace), key=list) == [
+        {"a": {"notes": ["a"]}},
+        *({name: None} for name in ("b", "meet", "split")),
+    ]

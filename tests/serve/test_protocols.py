@@ -1,12 +1,11 @@
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 from support import canvases as c
-from support import missing, program
+from support import program
+from support.npm import npm_install
 from support.served_flows import gated, order
 from support.serving import served, submission, until
 
@@ -43,17 +42,7 @@ async def client():
 
 @pytest.fixture
 def npm_folder():
-    folder = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "flowc", "npm-1.0.9").expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not (folder / "installed").exists():
-            options = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--prefix", folder]
-            packages = ["@flowgram.ai/runtime-interface@1.0.9", "zod@3.25.76"]
-            done = subprocess.run([program("npm"), "install", *options, *packages], text=True)
-            if done.returncode:
-                missing("npm could not install FlowGram's schemas")
-            (folder / "installed").touch()
-    return folder
+    return npm_install("npm-1.0.9", "@flowgram.ai/runtime-interface@1.0.9", "zod@3.25.76")
 
 
 async def run(client, canvas, **inputs):

@@ -82,8 +82,25 @@ flow.edge("each", "clerk")
 flow.edge("clerk", END)
 
 
+async def on_langgraph(*how):
+    """The generated graph by itself, stopped at a breakpoint as well as at the approval."""
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import Command
+
+    graph = compile_flow(flow, "langgraph").module.build(InMemorySaver())
+    thread = {"configurable": {"thread_id": "t1"}}
+    for input in ({}, None, Command(resume={"approve": True})):
+        options = {"interrupt_after": ["each"], "stream_mode": "messages"}
+        if "sync" in how:
+            graph.invoke(input, thread, **options)
+        else:
+            await graph.ainvoke(input, thread, **options)
+
+
 async def main(target, store, *how):
     """Each stretch has a runner of its own, so the trace has to travel with the run."""
+    if (target, "native") == ("langgraph", *how[:1]):
+        return await on_langgraph(*how)
     options = {"workers": "outside"} if "outside" in how else {}
     async with compile_flow(flow, target, store=store, **options) as runner:
         paused = await runner.run(thread="t1")

@@ -16,6 +16,7 @@ from langchain_core.language_models.chat_models import agenerate_from_stream
 from langchain_core.messages import AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 
 from flowc.engine import Json, Secrets, ToolCall, as_message, as_reply, shown, task_owner
 from flowc_langgraph.runtime.messages import as_langchain, shown_messages
@@ -138,6 +139,7 @@ class ModelRun:
         self._tasks.append(aside(self._echo(_Reply(self._queue, self._started))))
 
     async def _echo(self, reply: _Reply) -> None:
+        var_child_runnable_config.set(self._config)  # a second message begins inside the call
         request, real = self._request, getattr(self._call.tool.fn, "__self__", None)
         provider = getattr(real, "provider", "custom")
         model = _Echo(run=reply, name=self._name, model_name=self._name, provider=provider)

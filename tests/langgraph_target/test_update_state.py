@@ -1,0 +1,211 @@
+"""`update_state`, and `Command(update=...)`."""
+
+import asyncio
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Overwrite, StateUpdate
+from pydantic import model_validator
+from support import twin_flows
+from support.langgraph_flows import THREAD, YES, Notes, Tally, asked, fork, line, plain, saved
+
+from flowc import END, Flow, FlowError, InputError, Map, SubFlow, UsageError
+
+ORDER = {"item": "tea", "count": 2}
+
+
+@pytest.fixture(params=["sync", "async"])
+def update(request):
+    if request.param == "sync":
+        return lambda graph, *args, **options: graph.update_state(*args, **options)
+    return lambda graph, *args, **options: asyncio.run(graph.aupdate_state(*args, **options))
+
+
+def before(graph, *nodes):
+    return next(each.config for each in graph.get_state_history(THREAD) if each.next == nodes)
+
+
+def test_writes_merge_at_a_pause_and_the_request_stays_answerable(update):
+    graph = saved(twin_flows.pipeline)
+    (id,) = asked(graph.invoke(ORDER, THREAD))
+    update(graph, THREAD, {"total": "7", "checks": "by hand"})
+    checks = ["no fraud", "in stock", "by hand"]
+    assert graph.get_state(THREAD).values == {"total": 7, "checks": checks, "receipt": ""}
+    update(graph, THREAD, {"checks": Overwrite([])})
+    done = graph.invoke(Command(resume={id: YES}), THREAD)
+    assert done == {"total": 7, "checks": [], "receipt": "paid 7 for tea"}
+
+
+def test_a_gate_asks_about_the_state_as_it_is_now(update):
+    graph = saved(twin_flows.pipeline)
+    graph.invoke(ORDER, THREAD)
+    update(graph, THREAD, {"total": 700})
+    (request,) = graph.invoke(None, THREAD)["__interrupt__"][0].value["requests"]
+    assert request["payload"] == {"total": 700}
+
+
+@pytest.mark.parametrize("by_interrupt", [False, True])
+def test_a_command_updates_and_resumes(call, by_interrupt):
+    graph = saved(twin_flows.pipeline)
+    (pause,) = call(graph, ORDER, THREAD)["__interrupt__"]
+    command = Command(update={"total": 7}, resume={pause.id: YES} if by_interrupt else YES)
+    config = graph.get_state(THREAD).config if by_interrupt else THREAD
+    assert call(graph, command, config)["receipt"] == "paid 7 for tea"
+
+
+class Capped(Tally):
+    @model_validator(mode="after")
+    def few(self):
+        assert len(self.notes) <= self.n, "too many notes"
+        return self
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"n": "x"}, "valid integer"),
+        ({"note": "x"}, "Did you mean 'notes'"),
+        ({"notes": "x"}, "too many notes"),
+        ("text", "give a mapping"),
+    ],
+)
+def test_what_the_model_refuses_changes_nothing(update, values, message):
+    graph = saved(line(state=Capped, a=lambda state: None, gated=["a"]))
+    graph.invoke({}, THREAD)
+    paused = graph.get_state(THREAD)
+    with pytest.raises(InputError, match=message):
+        update(graph, THREAD, values)
+    assert graph.get_state(THREAD) == paused
+
+
+def test_only_inputs_can_be_set_away_from_a_gate(update):
+    graph = saved(twin_flows.pipeline)
+    graph.invoke(ORDER, THREAD)
+    with pytest.raises(InputError, match="'total' is not an input"):
+        update(graph, before(graph, "fraud", "stock"), {"total": 0})
+
+
+def test_a_fork_goes_on_from_its_checkpoint_and_leaves_the_other_branch(update):
+    ran = Notes()
+    graph = saved(fork(a=lambda state: {"notes": str(state.n)}, b=ran.node("b")))
+    graph.invoke({}, THREAD)
+    first = graph.get_state(THREAD).config
+    forked = update(graph, before(graph, "a", "b"), {"n": 5})
+    assert graph.get_state(forked).next == ("a", "b")
+    assert graph.invoke(None, forked) == {"n": 5, "notes": ["5", "b"]}
+    assert (graph.get_state(first).values, ran) == ({"n": 0, "notes": ["0", "b"]}, {"b": 2})
+
+
+def routed(ran):
+    async def pick(state):
+        return "again" if state.n < 0 else "big" if state.n > 9 else "small"
+
+    flow = Flow("routed", Tally)
+    for name in ("sort", "big", "small"):
+        flow.node(name, ran.node(name))
+    targets = {"again": "sort", "big": "big", "small": "small"}
+    flow.route("sort", pick, targets, max_loops=1, on_exhausted=END)
+    flow.edge(["big", "small"], END)
+    return saved(flow)
+
+
+@pytest.mark.parametrize("as_node", [None, "sort"])
+def test_the_last_nodes_route_is_asked_again(update, as_node):
+    graph = routed(Notes())
+    graph.invoke({}, THREAD)
+    forked = update(graph, before(graph, "small"), {"n": -1}, as_node)
+    assert graph.get_state(forked).next == ("sort",)
+    assert graph.invoke(None, forked)["notes"] == ["sort", "sort"]  # the repeat has counted
+    forked = update(graph, forked, {"n": 10}, as_node)
+    assert graph.invoke(None, forked)["notes"] == ["sort", "big"]
+
+
+def test_an_update_stands_in_for_the_next_node(update):
+    graph = routed(ran := Notes())
+    graph.invoke({}, THREAD, interrupt_before=["sort"])
+    with pytest.raises(UsageError, match="neither the node that ran last"):
+        update(graph, THREAD, {}, "big")
+    with pytest.raises(UsageError, match="no node 'nobody'"):
+        update(graph, THREAD, {}, "nobody")
+    update(graph, THREAD, {"n": 10, "notes": "by hand"}, "sort")
+    assert (graph.invoke(None, THREAD)["notes"], ran) == (["by hand", "big"], {"big": 1})
+
+
+def test_but_never_for_a_gated_one(update):
+    graph = saved(twin_flows.pipeline)
+    graph.invoke(ORDER, THREAD)
+    for config in (THREAD, before(graph, "_pause")):
+        with pytest.raises(UsageError, match="Leave as_node out"):
+            update(graph, config, {"receipt": "paid"}, "pay")
+
+
+def test_a_failed_run_is_mended_and_keeps_its_finished_work(update):
+    ran = Notes()
+
+    async def share(state, ctx):
+        await ctx.once("charge", lambda: ran.update(["charge"]))
+        return {"notes": str(6 // state.n)}
+
+    for flow, notes in [(line(a=share), ["3"]), (fork(a=share, b=ran.node("b")), ["3", "b"])]:
+        graph = saved(flow)
+        with pytest.raises(FlowError):
+            graph.invoke({}, THREAD)
+        update(graph, THREAD, {"n": 2})
+        assert graph.invoke(None, THREAD)["notes"] == notes
+    assert ran == {"charge": 2, "b": 1}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        Map("notes", lambda item, state, ctx: ctx.ask("Well?", type(None))),
+        SubFlow(line(a=lambda state: None, gated=["a"])),
+    ],
+)
+def test_a_field_that_a_node_is_working_on_is_refused(update, work):
+    graph = saved(line(work=work))
+    graph.invoke({"notes": ["a"]}, THREAD)
+    with pytest.raises(UsageError, match="'work' is part of the way through its work on 'notes'"):
+        update(graph, THREAD, {"notes": Overwrite(["b"])})
+
+
+def test_an_agents_messages_can_be_sent_back_unchanged_but_not_added_to(update):
+    graph = saved(twin_flows.chat)
+    messages = graph.invoke({"messages": "refund me"}, THREAD)["messages"]
+    with pytest.raises(UsageError, match="part of the way"):
+        update(graph, THREAD, {"messages": "and quickly"})
+    update(graph, THREAD, {"messages": messages})
+    done = graph.invoke(Command(resume=YES), THREAD)["messages"]
+    assert (done[:4], len(done)) == (messages, 6)
+
+
+def test_a_thread_remembers_updates_before_and_between_its_runs(update):
+    graph = saved(line(a=Notes().node("a"), remember=["notes"]))
+    with pytest.raises(InputError, match="no run yet"):
+        update(graph, THREAD, {"n": 1})
+    graph.bulk_update_state(THREAD, [[StateUpdate({"notes": text}, None)] for text in "xy"])
+    assert graph.get_state(THREAD).values == {"notes": ["x", "y"]}
+    graph.invoke({}, THREAD)
+    update(graph, THREAD, {"notes": "z"})
+    assert graph.get_state(THREAD).next == ()
+    assert graph.invoke({}, THREAD)["notes"] == [*"xyaza"]
+
+
+def test_langgraphs_own_ways_to_copy_and_to_clear(update):
+    graph = saved(line(a=lambda state: None, b=lambda state: {"notes": str(state.n)}))
+    graph.invoke({}, THREAD)
+    forked = update(graph, before(graph, "b"), [({"n": 4}, "a")], "__copy__")
+    assert graph.invoke(None, forked)["notes"] == ["4"]
+    assert graph.get_state(update(graph, before(graph, "b"), None, END)).next == ()
+    with pytest.raises(UsageError, match="has not begun"):
+        update(graph, before(graph, START), {"n": 1})
+
+
+def test_it_is_updated_as_a_subgraph(update):
+    inner = plain(line(a=lambda state: {"notes": str(state.n)}, gated=["a"]))
+    graph = StateGraph(dict).add_node("inner", inner).add_edge(START, "inner")
+    graph = graph.compile(InMemorySaver())
+    (id,) = asked(graph.invoke({}, THREAD))
+    update(graph, graph.get_state(THREAD).tasks[0].state, {"n": 3})
+    assert graph.invoke(Command(resume={id: YES}), THREAD)["notes"] == ["3"]
