@@ -119,7 +119,7 @@ async def test_the_tools_stream_and_the_events_are_the_twins():
     assert ("on_chat_model_stream", "support") in ours[1]
 
 
-@pytest.mark.filterwarnings("ignore:.*(beta|experimental)")
+@pytest.mark.filterwarnings("ignore:.*v3")
 async def test_the_newest_stream_protocol_gets_the_text_in_pieces():
     async def pieces(graph):
         run = await graph.astream_events({"messages": ["hi you"]}, THREAD, version="v3")

@@ -1,6 +1,7 @@
 """Sub-flows as LangGraph's subgraphs."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 from langgraph.types import Command
@@ -26,7 +27,7 @@ def test_xray_opens_as_many_levels_as_it_is_asked_to():
     assert "each" in graph.get_graph().nodes
     assert "each:deep" in graph.get_graph(xray=1).nodes
     path = ["__start__", "each:deep:x", "each:deep:y", "__end__"]
-    assert edges(graph.get_graph(xray=True)) == set(zip(path, path[1:], strict=False))
+    assert edges(graph.get_graph(xray=True)) == set(pairwise(path))
 
 
 @pytest.mark.parametrize("name", sorted(shapes.SHAPES))
