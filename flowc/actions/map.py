@@ -26,7 +26,7 @@ from flowc.state.codec import digest, plain
 from flowc.state.schema import Schema, invalid
 from flowc.state.sets import in_order
 from flowc.tools.functions import AsyncFunction, arity, as_async, resolved
-from flowc.tools.tool import Tool
+from flowc.tools.tool import is_tool
 
 
 class ItemError(BaseModel):
@@ -163,7 +163,7 @@ class Map(Action):
 
     def _worker_mistakes(self, schema: Schema) -> Iterator[Mistake]:
         worker, by_item = self.worker, {1: "item", 2: "item, state"}
-        if isinstance(worker, Tool | str):
+        if isinstance(worker, str) or is_tool(worker):
             yield from tool_mistakes(worker, schema)
             if self.args is not None:
                 yield from signature_mistake("args=", self.args, by_item)
@@ -202,7 +202,7 @@ class Map(Action):
     def _work(self) -> AsyncFunction:
         if isinstance(self.worker, SubFlow):
             return self.worker.run_item
-        if isinstance(self.worker, Tool | str):
+        if isinstance(self.worker, str) or is_tool(self.worker):
             return self._call_tool
         fn = as_async(self.worker)
         return fn if arity(self.worker, 1, 3) == 3 else lambda item, _state, _ctx: fn(item)

@@ -20,7 +20,7 @@ from flowc.state.annotations import alternatives, classes_in, may_be_stored, mem
 from flowc.state.merge import Merge
 from flowc.state.schema import Field
 from flowc.tools.retry import policy_mistake
-from flowc.tools.tool import Tool
+from flowc.tools.tool import is_tool
 
 _SUMMABLE = (int, float, complex, Decimal, Fraction, timedelta)
 
@@ -159,7 +159,7 @@ def _node_mistakes(node: Node, graph: FlowGraph) -> Iterator[Mistake]:
     if isinstance(node.action, Action):
         for mistake in node.action.node_mistakes(graph.schema):
             yield mistake._replace(message=f"{subject}: {mistake.message}")
-    elif isinstance(node.action, Tool):
+    elif is_tool(node.action):
         fix = f"Wrap it: Call({node.action.name}, args=..., into=...)."
         yield Mistake("bad-signature", f"{subject} is given a tool as its function.", fix)
     elif hasattr(node.action, "validate") and not callable(node.action):

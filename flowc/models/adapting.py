@@ -1,15 +1,13 @@
 """Makes a flowc `Model` of whatever stands where a model goes."""
 
 import re
-import threading
+import sys
 from importlib import import_module
 from typing import Any
 
-from cachetools import LRUCache, cached
-
 from flowc.errors import UsageError, a_type
 from flowc.models.protocol import Model
-from flowc.tools.foreign import is_instance_of
+from flowc.tools.foreign import is_instance_of, once_for_each_object
 
 #: A `Model`, text such as "anthropic:NAME", or a model of pydantic-ai, LangChain or ADK.
 ModelLike = Any
@@ -22,11 +20,12 @@ def as_model(model: ModelLike, **options: Any) -> Model:
         if options:
             raise UsageError(f"Give {', '.join(options)} to {type(model).__name__} itself.")
         return model
-    return _adapted(model, **options) if options else _shared(model)
+    if options:
+        return _adapted(model, **options)
+    return _shared(sys.intern(model) if type(model) is str else model)
 
 
-# The adapter keeps its model alive, so no other object gets the same id meanwhile.
-@cached(LRUCache(256), lambda m: m if isinstance(m, str) else id(m), threading.Lock())
+@once_for_each_object
 def _shared(model: ModelLike) -> Model:
     return _adapted(model)
 

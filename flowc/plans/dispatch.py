@@ -24,7 +24,7 @@ from flowc.state.merge import Reset
 from flowc.state.schema import Schema
 from flowc.tools.dependencies import run_in_order
 from flowc.tools.functions import AsyncFunction, arity, as_async
-from flowc.tools.tool import Tool
+from flowc.tools.tool import is_tool
 
 if TYPE_CHECKING:
     from flowc.builder import Flow
@@ -128,7 +128,7 @@ class Dispatch(Action):
             return
         for kind, handler in self.handlers.items():
             subject = f"The handler of {kind!r}"
-            if isinstance(handler, Tool):
+            if is_tool(handler):
                 fix = f"Call it: lambda task, state, ctx: ctx.call({handler.name}, **task.input)."
                 yield Mistake("bad-signature", f"{subject} is a tool.", fix)
             elif not isinstance(handler, SubFlow):

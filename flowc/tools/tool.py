@@ -17,6 +17,7 @@ from typing import (
     NotRequired,
     ParamSpec,
     Self,
+    TypeGuard,
     TypeVar,
     Unpack,
     get_type_hints,
@@ -39,6 +40,7 @@ from flowc.state.annotations import names_secret
 from flowc.state.codec import Codec, plain
 from flowc.state.json_data import JsonData, validated
 from flowc.state.secrets import Secrets
+from flowc.tools.foreign import is_instance_of, once_for_each_object
 from flowc.tools.functions import AsyncFunction, as_async, description_of, is_async, name_of
 from flowc.tools.ledger import Usage
 from flowc.tools.retry import DEFAULT_BACKOFF, policy_mistake
@@ -349,7 +351,9 @@ def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     scope = caller.f_back
     namespace = None if scope.f_locals is scope.f_globals else dict(scope.f_locals)
 
-    def decorate(fn: Callable[P, R]) -> Tool[P, R]:
+    def decorate(fn: Any) -> Tool[..., Any]:
+        if _is_langchains(fn):
+            return replace(as_tool(fn), **options)
         postponed = any(
             isinstance(hint, str) for hint in getattr(fn, "__annotations__", {}).values()
         )
@@ -358,10 +362,30 @@ def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     return decorate if fn is None else decorate(fn)
 
 
+def is_tool(candidate: Any) -> TypeGuard[Tool[..., Any]]:
+    """Whether it is a tool in itself, flowc's or LangChain's, and not just a function."""
+    return isinstance(candidate, Tool) or _is_langchains(candidate)
+
+
+def _is_langchains(candidate: Any) -> bool:
+    return is_instance_of(candidate, "langchain_core.tools.base", "BaseTool")
+
+
+@once_for_each_object
+def _from_langchain(original: Any) -> Tool[..., Any]:
+    from flowc.tools.langchain import adapted
+
+    return Tool(**adapted(original))
+
+
 def as_tool(candidate: Any) -> Tool[..., Any]:
     """A tool, a plain function, or anything with `as_tool()`, as a `Tool`."""
     if isinstance(candidate, Tool):
         return candidate
+    if _is_langchains(candidate):
+        return _from_langchain(candidate)
+    if is_instance_of(candidate, "langchain_core.runnables.base", "Runnable"):
+        raise UsageError("A Runnable is not a tool. Give its `as_tool()`, with a name.")
     if hasattr(candidate, "as_tool"):
         return as_tool(candidate.as_tool())
     if inspect.iscoroutine(candidate):

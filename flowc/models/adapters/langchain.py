@@ -17,12 +17,11 @@ from flowc.models.messages import (
 from flowc.models.prices import list_price
 from flowc.models.protocol import Message, Model, ModelReply, ModelRequest, OnToken, ToolRequest
 from flowc.state.codec import plain
+from flowc.tools.langchain import UNHEARD
 
 _ADAPTER = "langchain"
 #: Where integrations put the reason for which a reply ended.
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-#: flowc tells the caller's callbacks of each call itself, and they must not hear of it twice.
-_ALONE: Any = {"callbacks": []}
 
 
 class LangChainModel(Model):
@@ -45,12 +44,12 @@ class LangChainModel(Model):
         try:
             if on_token:
                 whole: Any = None
-                async for chunk in model.astream(messages, _ALONE, **settings):
+                async for chunk in model.astream(messages, UNHEARD, **settings):
                     whole = chunk if whole is None else whole + chunk
                     if chunk.text:
                         on_token(str(chunk.text))
             else:
-                whole = await model.ainvoke(messages, _ALONE, **settings)
+                whole = await model.ainvoke(messages, UNHEARD, **settings)
             return await self._reply(whole or AIMessage(""))
         except Exception as error:
             raise as_model_error(error, f"Model {self.name!r}", keys_of(self._model)) from None
