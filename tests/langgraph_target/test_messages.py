@@ -225,7 +225,7 @@ def test_decisions_answer_the_calls_in_order_and_leave_other_requests(paying):
     assert (pause.value.keys(), len(pause.value["requests"])) == ({"run_id", "requests"}, 1)
     with pytest.raises(ResumeError, match="No tool waits"):
         paying.invoke(Command(resume={"decisions": decisions}), THREAD)
-    with pytest.raises(ResumeError, match='takes ."value"'):
+    with pytest.raises(ResumeError, match=r'takes \{"value"'):
         paying.invoke(Command(resume=YES), THREAD)
 
 
