@@ -25,6 +25,7 @@ from flowc import (
     ScriptedModel,
     ToolRequest,
     compile_flow,
+    tool,
 )
 
 REFUND = {"messages": [("user", "refund me")]}
@@ -236,6 +237,14 @@ def test_being_watched_changes_no_id_so_a_run_may_be_resumed_unwatched(call):
     call(graph, {}, THREAD | {"callbacks": [RunCollectorCallbackHandler()]})
     assert call(graph, Command(resume={"value": "!"}), THREAD)["notes"] == ["xx!"]
     assert made == ["x", "x"]
+
+
+@pytest.mark.parametrize("args", [{}, {"messages": [1]}])
+def test_nor_what_a_tool_that_only_counts_as_a_model_returns(call, args):
+    async def work(state, ctx):
+        return {"n": await ctx.call(tool(lambda messages=(): 7, name="m", kind="model"), **args)}
+
+    assert call(plain(line(a=work)), {}, {"callbacks": [BaseCallbackHandler()]})["n"] == 7
 
 
 async def test_a_cancelled_call_ends_its_run_and_leaves_no_task():

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from support import twin_flows
 from support.langgraph_flows import THREAD, YES, Tally, line, plain, saved
 
-from flowc import END, Approve, Call, Flow, InputError, SubFlow, compile_flow
+from flowc import END, Approve, Call, Flow, InputError, SubFlow, UsageError, compile_flow
 
 
 class Case(BaseModel):
@@ -75,6 +75,8 @@ def test_the_deps_type_is_the_context_schema(call):
     graph = plain(with_deps(Settings))
     assert graph.get_context_jsonschema()["required"] == ["tenant"]
     assert call(graph, {}, context={"tenant": "t"})["notes"] == [repr(Settings("t"))]
+    with pytest.raises(UsageError, match="do not fit Settings: limit"):
+        call(graph, {}, context={"tenant": "t", "limit": "many"})
 
 
 def test_but_not_where_callers_cannot_give_the_deps(call):

@@ -164,6 +164,29 @@ def test_an_update_replaces_and_removes_messages_by_id(call):
         graph.update_state(THREAD, {"messages": [RemoveMessage(before[0])]})
 
 
+def test_so_does_an_input(call):
+    graph = saved(talker())
+    asked, answer = ids(call(graph, said("a"), THREAD))
+    again = {"messages": [HumanMessage("b", id=asked), RemoveMessage(answer)]}
+    after = call(graph, again, THREAD)
+    assert (contents(after), ids(after)[0], answer in ids(after)) == (["b", "ok"], asked, False)
+    with pytest.raises(InputError, match="no message"):
+        call(plain(line(state=Chat, a=lambda state: None)), again)
+
+
+def test_a_history_of_the_users_own_class_takes_them_too():
+    class Said(BaseModel, extra="forbid"):
+        role: str
+        content: str
+
+    class Typed(BaseModel):
+        log: Annotated[list[Said], Merge.append] = []
+
+    graph = plain(line(state=Typed, talk=LLM(ScriptedModel(["ok"]), history="log")))
+    output = graph.invoke({"log": [HumanMessage("a", id="1")]})
+    assert output["log"] == [Said(role="user", content="a"), Said(role="assistant", content="ok")]
+
+
 def test_a_history_that_is_replaced_whole(call):
     class Plain(BaseModel):
         log: list[Message] = []

@@ -247,6 +247,17 @@ def test_the_state_is_updated_at_a_pause_and_for_a_fork(both):
     assert forked == {"total": 15, "checks": ["no fraud", "in stock"], "receipt": "paid 15 for tea"}
 
 
+def test_an_updated_pause_still_shows_its_request(both):
+    client = both.compiled("pipeline")
+    client.wait(input=ORDER)
+    client.sdk.threads.update_state(client.thread, {"total": 7})
+    (pause,) = client.state()["interrupts"]
+    assert pause["value"]["requests"][0]["payload"] == {"total": 7}
+    assert client.sdk.threads.get(client.thread)["status"] == "interrupted"
+    done = client.wait(command={"resume": {pause["id"]: {"approve": True}}})
+    assert done["receipt"] == "paid 7 for tea"
+
+
 def test_a_chat_is_seeded_and_a_message_is_removed(both):
     def look(client):
         threads = client.sdk.threads

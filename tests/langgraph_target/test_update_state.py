@@ -41,7 +41,7 @@ def test_a_gate_asks_about_the_state_as_it_is_now(update):
     graph = saved(twin_flows.pipeline)
     graph.invoke(ORDER, THREAD)
     update(graph, THREAD, {"total": 700})
-    (request,) = graph.invoke(None, THREAD)["__interrupt__"][0].value["requests"]
+    (request,) = graph.get_state(THREAD).interrupts[0].value["requests"]
     assert request["payload"] == {"total": 700}
 
 
@@ -133,11 +133,18 @@ def test_an_update_stands_in_for_the_next_node(update):
 
 
 def test_but_never_for_a_gated_one(update):
-    graph = saved(twin_flows.pipeline)
-    graph.invoke(ORDER, THREAD)
+    graph = saved(line(pay=lambda state: None, gated=["pay"]))
+    graph.invoke({}, THREAD)
     for config in (THREAD, before(graph, "_pause")):
         with pytest.raises(UsageError, match="Leave as_node out"):
-            update(graph, config, {"receipt": "paid"}, "pay")
+            update(graph, config, {"notes": "paid"}, "pay")
+
+
+def test_nor_in_a_flow_that_declares_its_inputs(update):
+    graph = saved(twin_flows.pipeline)
+    graph.invoke(ORDER, THREAD, interrupt_before=["price"])
+    with pytest.raises(UsageError, match="lets no caller take a node's place"):
+        update(graph, THREAD, {}, "price")
 
 
 def test_a_failed_run_is_mended_and_keeps_its_finished_work(update):

@@ -34,7 +34,7 @@ from flowc_langgraph.client.savers import saver_for
 from flowc_langgraph.client.threads import log_on, thread_config
 from flowc_langgraph.compile.bundle import CONFIG, graph_path
 from flowc_langgraph.runtime.graph import FlowStateGraph
-from flowc_langgraph.runtime.invocation import FORCE, RERUN
+from flowc_langgraph.runtime.settings import FORCE, RERUN
 from flowc_langgraph.runtime.threads import program_of
 
 S = TypeVar("S")

@@ -13,8 +13,9 @@ from flowc.engine import Progress, Record, Replies, Run, Runner, RunnerOptions, 
 from flowc_langgraph.client.savers import saver_for
 from flowc_langgraph.client.threads import log_on, thread_config
 from flowc_langgraph.runtime.batches import batch_of
-from flowc_langgraph.runtime.invocation import HANDOVER, Handover
+from flowc_langgraph.runtime.invocation import Handover
 from flowc_langgraph.runtime.recorder import LOG, SIZE
+from flowc_langgraph.runtime.settings import HANDOVER
 from flowc_langgraph.runtime.threads import Thread, program_of
 
 S = TypeVar("S")

@@ -56,7 +56,7 @@ class Callbacks(Observer):
         config = var_child_runnable_config.get()
         if not (config and _handlers(config)):
             return await proceed()
-        if call.tool.kind == "model":
+        if call.tool.kind == "model" and isinstance(call.args.get("messages"), list):
             return await self._model_call(call, config, proceed)
         return await self._tool_call(call, config, proceed)
 
@@ -124,9 +124,9 @@ class Callbacks(Observer):
 
     def _stream_results(self, call: ToolCall, config: RunnableConfig) -> None:
         """The results of a turn's calls, as the model is about to read them."""
-        asked = call.args.get("messages")
-        if not (call.message and isinstance(asked, list)):
+        if call.message is None:
             return
+        asked = call.args["messages"]
         results = itertools.takewhile(lambda each: each.get("role") == "tool", reversed(asked))
         count = len(list(results))
         if not count or (call.ctx.id, call.message.position - 1) in self._streamed:
@@ -146,7 +146,10 @@ class Callbacks(Observer):
         return field and self._transcripts.reserve(field, node, position, anew=is_again)
 
     def _shown(self, value: Any) -> Any:
-        return shown(self._secrets.redact_within(value, afresh=True))
+        try:
+            return shown(self._secrets.redact_within(value, afresh=True))
+        except RecursionError:  # the journal refuses it, with a better error
+            return None
 
     def _fit_to_show(self, error: BaseException) -> BaseException:
         """Tracers know LangGraph's own interrupt as no failure."""

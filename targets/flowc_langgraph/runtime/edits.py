@@ -35,9 +35,9 @@ from flowc.engine import (
 )
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import batch_of
-from flowc_langgraph.runtime.inputs import with_messages
-from flowc_langgraph.runtime.invocation import HOW_TO_FORCE, is_forced
+from flowc_langgraph.runtime.inputs import onto_thread, with_messages
 from flowc_langgraph.runtime.recorder import LOG, SIZE
+from flowc_langgraph.runtime.settings import HOW_TO_FORCE, is_forced
 from flowc_langgraph.runtime.state_view import StateView
 from flowc_langgraph.runtime.threads import Moment, Thread
 from flowc_langgraph.runtime.transcripts import IDS
@@ -127,7 +127,8 @@ class _Edit:
                 given[name] = Reset(write.value)
             elif isinstance(write, Mapping) and write.keys() == {"__overwrite__"}:
                 given[name] = Reset(write["__overwrite__"])
-        writes, now = with_messages(given, self._program, self._view), self._view.values()
+        writes = onto_thread(with_messages(given, self._program), self._program, self._view, fields)
+        now = self._view.values()
         # A client may send back all that it was shown.
         writes = {k: w for k, w in writes.items() if not _changes_nothing(fields.get(k), now, w)}
         # Whoever answers a gate can edit any field there, so this gives them nothing more.
@@ -167,6 +168,11 @@ class _Edit:
         last = ready_among(self._graph, self.before.progress.pending) if self.before else []
         is_routed = len(last) == 1 and self._graph.nodes[last[0]].route
         stands_in = self._as_node is not None and self._as_node not in last
+        if stands_in and self._graph.inputs is not None:
+            raise UsageError(
+                f"The state cannot be updated as {self._as_node!r}, which did not run last. A flow "
+                "that declares its inputs lets no caller take a node's place. Leave as_node out."
+            )
         if stands_in and ([self._as_node] != ready or run.pending or self._graph.gates & {*ready}):
             raise UsageError(
                 f"The state cannot be updated as {self._as_node!r}, which is neither the node "

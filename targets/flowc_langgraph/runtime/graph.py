@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateSnapshot, StateUpdate
 from pydantic import BaseModel
 
-from flowc.engine import MASK
+from flowc.engine import MASK, Options
 from flowc_langgraph.compile.analysis import Layout
 from flowc_langgraph.runtime import compat, edits
 from flowc_langgraph.runtime.calls import GraphCall, claims, current_call
@@ -118,6 +118,7 @@ class FlowStateGraph(Drawn):
         thread = self._thread(config, blocking)
         for values, as_node, *_ in chain.from_iterable(supersteps):
             await edits.update(thread, values, as_node)
+        await thread.ask_again()
         return thread.made
 
     async def _updated_first(
@@ -175,6 +176,9 @@ class FlowStateGraph(Drawn):
         )
         if has_saver and not options.get("durability") and "checkpoint_during" not in options:
             options["durability"] = "sync"  # LangGraph's default lets steps outrun their storage
+        if self.context_schema and type(context := options.get("context")) is dict:
+            # LangGraph would not validate a dataclass, and its error would quote a secret.
+            options["context"] = Options(deps=context).for_deps_type(self.context_schema).deps
         call, program = self._call_of(inherited, options), program_of(self)
         if isinstance(input, Command):
             # The flow decides where it goes, so a `goto` only wakes the run.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from flowc.engine import Reset, Unstorable, as_json_data, dumps, holds_secret, unpack
@@ -31,24 +31,31 @@ def sealed_input(input: Any, program: Program) -> dict[str, str]:
     return {_SEALED: program.sealer.seal(dumps(program.graph.schema.codec.encode(input)))}
 
 
-def with_messages(given: Any, program: Program, thread: StateView | None = None) -> Any:
-    """An input or an update, with its chat messages in flowc's form.
-
-    With the `thread`, those that it has already are not added again.
-    """
+def with_messages(given: Any, program: Program) -> Any:
+    """An input or an update, with its chat messages in flowc's form."""
     if not isinstance(given, Mapping) or program.message_fields.isdisjoint(given):
         return given
     writes = dict(given)
     for name in program.message_fields & writes.keys():
-        if type(write := writes[name]) is Reset:
-            writes[name] = Reset(taken(name, write.value))
+        field, write = program.graph.schema.fields[name], writes[name]
+        if type(write) is Reset:
+            writes[name] = Reset(taken(name, write.value, field.element))
         elif write is not None:
-            write = taken(name, write)
-            writes[name] = write if isinstance(write, list) else [write]
-            if thread and program.graph.merges[name].kind == "append":
-                stored = thread.with_drafts(name) or []
-                shown = thread.transcripts.shown_once(name, stored)
-                writes[name] = merged_by_id(writes[name], stored, shown)
+            writes[name] = taken(name, write, field.element)
+    return writes
+
+
+def onto_thread(writes: Any, program: Program, thread: StateView, kept: Container[str]) -> Any:
+    """After `with_messages`: those that a `kept` field has already are not added again."""
+    if not isinstance(writes, Mapping) or program.message_fields.isdisjoint(writes):
+        return writes
+    writes = dict(writes)
+    for name in program.message_fields & writes.keys():
+        if isinstance(writes[name], list):
+            adds = name in kept and program.graph.merges[name].kind == "append"
+            stored = (adds and thread.with_drafts(name)) or []
+            shown = thread.transcripts.shown_once(name, stored)
+            writes[name] = merged_by_id(writes[name], stored, shown)
     return writes
 
 
@@ -57,7 +64,5 @@ def read_input(stored: Any, program: Program, call: GraphCall, thread: StateView
         stored = program.graph.schema.codec.decode(unpack(stored[_SEALED], program.sealer))
     elif isinstance(stored, dict) and stored.keys() == {TICKET}:
         stored = call.given.get(stored[TICKET], stored)
-    if program.message_fields and isinstance(stored, Mapping):
-        kept = {name: stored[name] for name in program.graph.remember if name in stored}
-        stored = {**stored, **with_messages(kept, program, thread)}
+    stored = onto_thread(stored, program, thread, program.graph.remember)
     return as_json_data(stored, may_be_python=True)

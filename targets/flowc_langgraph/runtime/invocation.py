@@ -29,7 +29,6 @@ from flowc.engine import (
     LogGap,
     Opened,
     Options,
-    Outcome,
     Paused,
     Record,
     Reply,
@@ -47,22 +46,26 @@ from flowc.engine import (
 )
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import after, compacted, log_of, numbered
-from flowc_langgraph.runtime.callbacks import Callbacks, stream_written
 from flowc_langgraph.runtime.calls import GraphCall, claims, loading_call, taken
 from flowc_langgraph.runtime.inputs import read_input
 from flowc_langgraph.runtime.interrupts import ask, optional
 from flowc_langgraph.runtime.program import Program
 from flowc_langgraph.runtime.recorder import LOG, SIZE, Pending, Recorder
+from flowc_langgraph.runtime.reporter import Reporter
+from flowc_langgraph.runtime.settings import (
+    FORCE,
+    HANDOVER,
+    HOW_TO_FORCE,
+    RERUN,
+    is_forced,
+    is_served,
+)
 from flowc_langgraph.runtime.state_view import WHOLE, StateView
-from flowc_langgraph.runtime.subgraphs import SubRun
 from flowc_langgraph.runtime.transcripts import IDS
 from flowc_langgraph.runtime.writes import NodeInput
 
-#: Keys of `configurable`: the runner's `Handover`, and what a runner calls `force` and `rerun`.
-HANDOVER, FORCE, RERUN = "flowc_handover", "flowc_force", "flowc_rerun"
 #: The channel that gives nodes their input.
 CURRENT = "flowc:invocation"
-HOW_TO_FORCE = f'"{FORCE}": True in `configurable`'
 #: The LangGraph nodes that run next.
 Goto = Sequence[str]
 
@@ -86,8 +89,7 @@ class Invocation:
         self._call = call or GraphCall()
         if call:
             call.invocation = self
-        #: What each node that is about to return has written, or None if it has not finished.
-        self._writes: dict[str, Values | None] = {}
+        self._reporter = Reporter(program, self._call, self.view)
         self.recorder: Recorder | None = None
         #: Set under `graph.invoke`, where the nodes run on `loop`.
         self.blocking = False
@@ -147,7 +149,7 @@ class Invocation:
             call.note_activity()
             if recorder:
                 await recorder.leave()
-        shown = self._shown_writes(name, goto, config)
+        shown = self._reporter.update_of(name, config, pauses=goto == [self._layout.pause])
         update: Values = {WHOLE: shown} if shown and self._program.is_shown_whole else dict(shown)
         if recorder:
             if (ids := self.view.transcripts.to_store()) is not None:
@@ -159,20 +161,6 @@ class Invocation:
                 update[LOG] = Overwrite([compacted(log, self.view.sealer)])
                 self._owes_snapshot = False
         return compat.command(shown or None, goto, update)
-
-    def _shown_writes(self, name: str, goto: Goto, config: RunnableConfig) -> Values:
-        """A node's own writes. If it has none, any news, as only a write makes `values` stream."""
-        view, writes = self.view, self._writes.pop(name, None)
-        news = view.news()
-        if goto == [self._layout.pause] and self._program.message_fields and self._is_shown:
-            news += [field for field in view.drafts() if field in self._program.outputs]
-        if writes is None:
-            self._call.leave_out(config)
-        view.has_news = bool(news) or name == self._layout.begin
-        if writes or not view.has_news:
-            return writes or {}
-        is_hidden = writes is None and not compat.is_subgraph(config)
-        return dict.fromkeys(news or [WHOLE]) if is_hidden else view.fields(news)
 
     def admit(self, input: Any) -> None:
         """Refuses an input now, if it starts no run. Once stored, it abandons an unfinished one."""
@@ -217,7 +205,7 @@ class Invocation:
             run = open_run(self._graph, options, thread, order, HOW_TO_FORCE).run
             if log.size or self._call.may_be_repeated or compat.is_called_again(config):
                 self._tag = log.tag = request_tag(run.id)
-            elif _is_served(config):  # a run before it may have been deleted
+            elif is_served(config):  # a run before it may have been deleted
                 self._tag = log.tag = optional(request_tag(run.id))
         first: list[Record] = [run.first_record(), shape_record(self._graph)]
         if self.recorder:
@@ -232,8 +220,8 @@ class Invocation:
         await self._wake(config)
         supersteps = self._supersteps
         if supersteps.is_due(name) and not self._stepped_early:
-            if not await supersteps.visit(name) and self._is_shown:
-                self._note_writes(supersteps.outcome(name), config)
+            if not await supersteps.visit(name):
+                self._reporter.finished(supersteps.outcome(name), config)
             if not supersteps.has_siblings:
                 return await self._advance()
         if self._layout.merge in self._layout.nodes:
@@ -257,16 +245,6 @@ class Invocation:
         if isinstance(halt, FlowError):
             raise halt
         return [self._layout.pause] if isinstance(halt, Paused) else [*map(self._name, due)]
-
-    def _note_writes(self, outcome: Outcome, config: RunnableConfig) -> None:
-        writes = self._writes[self._name(outcome.node.name)] = self.view.writes_of(outcome)
-        if self._call.is_watched and self._program.message_fields:
-            stream_written(outcome.node, writes, self._program, config)
-
-    @property
-    def _is_shown(self) -> bool:
-        """A runner has its own results and events."""
-        return self._handover is None or self._call.is_watched
 
     def _name(self, node: str) -> str:
         return self._layout.names[node]
@@ -298,12 +276,12 @@ class Invocation:
     ) -> None:
         """Starts the run, and opens its superstep."""
         self.view.follow(run, is_new=is_new)
-        self._attach(run)
+        self._reporter.attach(run, is_a_runners=self._handover is not None)
         session = run.session
         sinks = [self.recorder.add] if self.recorder else []
         if self.recorder and session.codec.classes.include_secrets:
             self.view.sealer.require_key()
-        if self._is_shown:
+        if self._reporter.is_shown:
             sinks.append(self.view.note)
         # Even in memory: a cancel can come between a node's return and LangGraph's storing of it.
         if self.recorder and (self.recorder.is_durable or not self._handover):
@@ -318,20 +296,6 @@ class Invocation:
         with suppress(*HALTS):  # the node that advances meets it again
             await self._supersteps.open()
         self._started = True
-
-    def _attach(self, run: Run) -> None:
-        """Lets LangGraph see into the run."""
-        session, call, chats = run.session, self._call, self.view.transcripts
-        session.native = get_runtime
-        session.drive_subflow = lambda frame: SubRun(frame, self._program, call, chats).drive()
-        if self._handover is None:
-            thread = call.settings.get("thread_id")
-            run.thread = None if thread is None else str(thread)
-            if call.streams_custom:
-                write = get_runtime().stream_writer
-                session.streams.append(lambda event: write(event.to_dict()))
-        if call.is_watched:
-            session.observers = [*session.observers, Callbacks(run, chats)]
 
     async def _wake(self, config: RunnableConfig, *, asking: bool = False) -> None:
         if self._call.fault:
@@ -372,7 +336,7 @@ class Invocation:
         except ResumeError as error:  # LangGraph has kept the answer, so it asks anew
             run.session.rejected = dict.fromkeys(replies, f"No answer was accepted. {error}")
             replies = {}
-        self._owes_snapshot = _is_served(config)
+        self._owes_snapshot = is_served(config)
         await self._start(run, refitting, replies)
 
     async def _restored(self, log: RunLog, config: RunnableConfig) -> Opened:
@@ -397,12 +361,3 @@ class Invocation:
 
 def _is_unfinished(log: RunLog) -> bool:
     return bool(log.progress.run_id) and log.progress.status not in ("done", "denied")
-
-
-def is_forced(config: RunnableConfig) -> bool:
-    return config["configurable"].get(FORCE) is True
-
-
-def _is_served(config: RunnableConfig) -> bool:
-    """LangGraph's server can delete the checkpoints of one call, which it knows as a run."""
-    return "run_id" in config.get("metadata", {})

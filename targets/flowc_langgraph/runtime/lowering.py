@@ -19,10 +19,11 @@ from langgraph.types import Checkpointer, Command
 
 from flowc_langgraph.runtime import channels, compat
 from flowc_langgraph.runtime.graph import FlowStateGraph
-from flowc_langgraph.runtime.invocation import CURRENT, HANDOVER, Goto, Invocation
+from flowc_langgraph.runtime.invocation import CURRENT, Goto, Invocation
 from flowc_langgraph.runtime.program import Program
 from flowc_langgraph.runtime.recorder import LOG, SIZE
 from flowc_langgraph.runtime.schemas import context_schema, type_of, typed_dict
+from flowc_langgraph.runtime.settings import HANDOVER
 from flowc_langgraph.runtime.state_view import WHOLE
 from flowc_langgraph.runtime.subgraphs import subgraph, subgraphs_of
 from flowc_langgraph.runtime.transcripts import IDS

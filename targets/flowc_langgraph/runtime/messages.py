@@ -39,10 +39,11 @@ def message_fields(graph: FlowGraph) -> frozenset[str]:
 # What clients send
 
 
-def taken(field: str, given: Any) -> Any:
+def taken(field: str, given: Any, element: Any) -> list[Any]:
     """One message or a list of them, in flowc's form. Whatever is no message stays as it is."""
+    takes_ids = "id" in getattr(element, "model_fields", ["id"])
     try:
-        return list(map(_taken, given)) if isinstance(given, list) else _taken(given)
+        return [_taken(each, takes_ids) for each in (given if isinstance(given, list) else [given])]
     except (ValueError, TypeError, LookupError, NotImplementedError):
         # LangChain's error would quote the message.
         raise InputError(
@@ -51,7 +52,7 @@ def taken(field: str, given: Any) -> Any:
         ) from None
 
 
-def _taken(given: Any) -> Any:
+def _taken(given: Any, takes_ids: bool = True) -> Any:
     if isinstance(given, Mapping) and "role" in given:
         return _as_stored(given) if given.get("type") == _type_of(given) else given
     if isinstance(given, Mapping):
@@ -67,7 +68,7 @@ def _taken(given: Any) -> Any:
     if isinstance(message, langchain.RemoveMessage):
         return {"type": REMOVE, "id": message.id}
     (converted,) = langchain.convert_to_openai_messages([message])
-    return converted | ({"id": message.id} if message.id else {})
+    return converted | ({"id": message.id} if message.id and takes_ids else {})
 
 
 def _standard_part(part: Any) -> Any:
@@ -95,14 +96,14 @@ def _stored_call(call: Mapping[str, Any]) -> dict[str, Any]:
     return {"id": call.get("id"), "type": "function", "function": function}
 
 
-def merged_by_id(given: Any, stored: Sequence[Any], shown: Sequence[Any]) -> Any:
+def merged_by_id(given: list[Any], stored: Sequence[Any], shown: Sequence[Any]) -> Any:
     """The write that has the effect of LangGraph's `add_messages`, where ids are concerned.
 
     A message with a known id takes that one's place, and a `RemoveMessage` drops it.
     """
     places = {_id_of(message): place for place, message in enumerate(shown) if _id_of(message)}
     kept, added = dict(enumerate(stored)), list[Any]()
-    for message in given if isinstance(given, list) else [given]:
+    for message in given:
         place = places.get(id := _id_of(message))
         if id and message.get("type") == REMOVE:
             if id == REMOVE_ALL_MESSAGES:

@@ -102,8 +102,11 @@ class ModelRun:
         self._begin_message()
 
     async def finish(self, result: Any) -> None:
-        reply = as_reply(result)
-        position = len(self._request.get("messages") or ())
+        try:
+            reply = as_reply(result)
+        except (ValueError, TypeError):  # whoever reads the result decides what that means
+            return await self.fail(ValueError("The result is no model's reply."))
+        position = len(self._request["messages"])
         message = self._secrets.redact_within(as_message(reply, position), afresh=True)
         if not message["content"].startswith("".join(self._said)):
             self.discard("The model's reply was replaced.")
@@ -146,7 +149,7 @@ class ModelRun:
         options = {k: v for k, v in (request.get("settings") or {}).items() if k in _SETTINGS}
         if tools := request.get("tools"):
             options["tools"] = [{"type": "function", "function": tool} for tool in tools]
-        await model.ainvoke(_prompt(request.get("messages") or []), self._config, **options)
+        await model.ainvoke(_prompt(request["messages"]), self._config, **options)
 
     async def _end(self, last: AIMessageChunk | BaseException) -> None:
         self._queue.put_nowait(last)

@@ -37,7 +37,7 @@ def json_schema(model: type[BaseModel], program: Program) -> dict[str, Any]:
 def context_schema(program: Program) -> Any:
     """The flow's `deps_type`, if its callers give the deps, and can do so as JSON."""
     kind = program.graph.deps_type
-    if kind is None or program.deployment.own_wiring.deps is not None:
+    if not isinstance(kind, type) or program.deployment.own_wiring.deps is not None:
         return None
     is_data = issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind) or is_typeddict(kind)
     return kind if is_data else None

@@ -54,6 +54,7 @@ class Thread:
         self.program = program_of(graph)
         #: What `update_state` returns.
         self.made = config
+        self._is_paused = False
         self._reader = graph.copy({"stream_channels": CURRENT, "auto_validate": False})
 
     async def read(self, config: RunnableConfig | None = None) -> Moment | None:
@@ -74,7 +75,14 @@ class Thread:
 
     async def write(self, update: Command[str] | dict[str, Any]) -> None:
         """Adds a checkpoint, which is then the thread's own."""
-        await self.pass_on(update, self.program.layout.begin)
+        layout = self.program.layout
+        await self.pass_on(update, layout.begin)
+        self._is_paused = isinstance(update, Command) and update.goto == [layout.pause]
+
+    async def ask_again(self) -> None:
+        """An interrupt belongs to one checkpoint, so after a `write` the thread would show none."""
+        if self._is_paused and not self.config["configurable"].get("checkpoint_ns"):
+            await self._call(self._graph, "invoke", None, self._address(checkpoint_id=None))
 
     async def pass_on(self, values: Any, as_node: str | None) -> None:
         """LangGraph's own `update_state`."""
@@ -83,6 +91,7 @@ class Thread:
             CompiledStateGraph, "bulk_update_state", self._graph, self.config, steps
         )
         self.config, self.made = self._at(made), made
+        self._is_paused = False
 
     async def _is_latest(self, saver: Any, id: str) -> bool:
         """What is beside an earlier checkpoint is the future of another branch."""
