@@ -62,7 +62,7 @@ async def in_memory():
     for name, size, make_flow, field, expected in WORKLOADS:
         flow, by_hand = make_flow(size), getattr(on_langgraph, name)
         jobs = {"hand": by_hand(size), "generated": generated(flow, field)}
-        best = await race(jobs, expected, batch=max(1, 300 // size))
+        best = await race(jobs, expected, rounds=9, batch=max(1, 300 // size))
         rows.append((f"{name}, {size}", "none", *in_ms(best["hand"], best["generated"])))
     flow = on_flowc.loop_flow(1000)
     jobs = {
@@ -118,7 +118,7 @@ async def composed():
             "generated": module.build(saver and saver()),
         }
         jobs = {kind: streamed(graph, input, field, *how) for kind, graph in graphs.items()}
-        best = await race(jobs, expected, batch=max(1, 20 // size))
+        best = await race(jobs, expected, rounds=9, batch=max(1, 40 // size))
         rows.append((f"{name}, {size}", way, *in_ms(best["hand"], best["generated"])))
     table(COLUMNS, rows)
 

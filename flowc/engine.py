@@ -73,7 +73,7 @@ from flowc.tools.functions import arity, as_async
 from flowc.tools.ledger import Ledger, LedgerEntry
 from flowc.tools.loop import KeptLoop
 from flowc.tools.site import MessagePlace, ToolCall
-from flowc.tools.tool import Tool
+from flowc.tools.tool import Tool, in_node
 
 __all__ = [
     "DEFAULT_MAX_STEPS",
@@ -187,6 +187,7 @@ __all__ = [
     "dumps",
     "holds_secret",
     "in_forked_child",
+    "in_node",
     "is_sealed",
     "load_halt",
     "masked_error",

@@ -133,7 +133,11 @@ class _Shortcut(Runnable[Any, Any]):
     """
 
     def __init__(self, node: Any, *, is_traced: bool) -> None:
-        self.name, self._bound, self._writers = None, node.bound, node.flat_writers
+        self.name, self._bound, self._writers = (
+            None,
+            node.bound,
+            [w.func for w in node.flat_writers],
+        )
         self._traced: Runnable[Any, Any] | None = node.node if is_traced else None
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -153,8 +157,8 @@ class _Shortcut(Runnable[Any, Any]):
         return super().astream(input, config, **kwargs)
 
     def _written(self, output: Any, config: RunnableConfig | None) -> Any:
-        for writer in self._writers:
-            writer.invoke(output, config)
+        for write in self._writers:
+            write(output, config)
         return output
 
 

@@ -18,7 +18,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
-from flowc.engine import Json, Secrets, ToolCall, as_message, as_reply, shown, task_owner
+from flowc.engine import Json, Secrets, ToolCall, as_message, as_reply, in_node, shown, task_owner
 from flowc_langgraph.runtime.messages import as_langchain, shown_messages
 
 T = TypeVar("T")
@@ -31,6 +31,7 @@ def aside(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """A task that is no branch of the node, so that being watched changes nothing in the run."""
     context = contextvars.copy_context()
     context.run(task_owner.set, None)
+    context.run(in_node.set, False)
     return context.run(asyncio.create_task, work)
 
 

@@ -55,7 +55,7 @@ class Reporter:
             news += [field for field in view.drafts() if field in program.outputs]
         if writes is None:
             self._call.leave_out(config)
-        view.has_news = bool(news) or name == program.layout.begin
+        view.has_news = bool(news) or (name == program.layout.begin and not program.outputs)
         if writes or not view.has_news:
             return writes or {}
         # The stream of a parent graph is not ours to leave an update out of.

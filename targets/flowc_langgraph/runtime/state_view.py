@@ -65,6 +65,8 @@ class StateView:
 
     def log(self) -> RunLog:
         """Raises `LogGap` or `MissingKey`."""
+        if not (self.size or self.later or self.batches()):
+            return RunLog()
         log = log_of(numbered(self.batches(), self.sealer), self.size)
         log.follow(filter(None, self.later.values()))
         return log
