@@ -163,6 +163,11 @@ class Context:
         if place.field:
             draft(self.frame, self.id, self.node, place.field, place.position, message)
 
+    def learn_types(self, tool: Tool[..., Any]) -> None:
+        """For conversations: tells the run of a tool's classes and secrets, before any call."""
+        classes = self.frame.session.codec.classes
+        classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
+
     def for_call(self, id: str, attempt: int, *, retrying: bool) -> Context:
         """The context of a tool that this one calls."""
         retrying = retrying or self.retrying or attempt > 1
@@ -231,7 +236,7 @@ class Context:
         message: MessagePlace | None = None,
     ) -> Coroutine[Any, Any, Any]:
         session, codec = self.frame.session, self.frame.session.codec
-        codec.classes.learn_once(tool, lambda: (tool.returns, *tool.parameters.values()))
+        self.learn_types(tool)
         call, given = Call(kind, self._stem(tool.name, args), check=check), dict(args)
         if kind == "tool":
             call.summary, given = self._summary(args), with_own_classes(given)

@@ -66,11 +66,13 @@ class Frame(FrameState):
 
     async def _on_the_engine(self) -> None:
         assert self.session.drive_subflow is not None
-        outside = task_owner.set(None)  # the engine's tasks are no branches of the node
+        # The engine's tasks are no branches of the node, and need not be watched.
+        outside, was_in_node = task_owner.set(None), in_node.set(False)
         try:
             await self.session.drive_subflow(self)
         finally:
             task_owner.reset(outside)
+            in_node.reset(was_in_node)
 
     async def take_supersteps(self) -> None:
         """`drive`, without observers or an engine."""

@@ -94,13 +94,13 @@ class Conversation:
         for position in range(self.known, len(prompt)) if field else ():
             ctx.draft(MessagePlace(field, position), prompt[position])
         for turn in range(1, self.max_turns + 1):
-            place = MessagePlace(field, len(messages) - len(system))
+            place = MessagePlace(field, len(messages) - len(system), numbering=len(messages))
             sent = (
                 system + await self._trimmed(messages[len(system) :], ctx)
                 if self.trim
                 else messages
             )
-            message, answer = await self._turn(sent, len(messages), request, place, ctx)
+            message, answer = await self._turn(sent, request, place, ctx)
             request = _free_to_answer(request)
             messages.append(message)
             ctx.draft(place, message)
@@ -131,7 +131,6 @@ class Conversation:
     async def _turn(
         self,
         messages: list[Message],
-        position: int,
         request: dict[str, Any],
         place: MessagePlace,
         ctx: Context,
@@ -142,7 +141,7 @@ class Conversation:
 
         def read(result: Any) -> tuple[Message, Any]:
             reply = self._usable(as_reply(result))
-            message = as_message(reply, position)
+            message = as_message(reply, place.numbering)
             try:
                 return message, None if reply.tool_calls else self._answer(reply.text)
             except ValueError as error:

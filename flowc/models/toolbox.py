@@ -52,6 +52,8 @@ class Toolbox:
             # Journaled, so that a server that changes during a pause cannot change the replay.
             for listed in await ctx.once(f"tools.{candidate.name}", candidate.describe):
                 box.add(candidate.tool(listed["name"]), listed)
+        for tool in box._tools.values():  # a reply that has a secret for one must be sealed
+            ctx.learn_types(tool)
         return box
 
     def add(self, tool: Tool[..., Any], listed: dict[str, Any] | None = None) -> None:

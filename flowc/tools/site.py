@@ -33,6 +33,8 @@ class MessagePlace(NamedTuple):
     position: int
     #: For a result, the id under which the model asked for it.
     tool_call_id: str | None = None
+    #: For a reply, the `position` that `as_message` numbers its calls by.
+    numbering: int = 0
 
 
 @dataclass(slots=True)
