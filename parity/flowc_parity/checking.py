@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from flowc.errors import UsageError
+from flowc.hosting.native import Inexpressible
 from flowc.state.secrets import Secrets
 from flowc.targets import LOCAL
 from flowc.tools.loop import block_on
@@ -156,7 +157,14 @@ class Check:
             driver = ScenarioDriver(
                 self.scenario, interceptor, stress, runner=runner, stands_in=stands_in
             )
-            await driver.play((await self.reference()).trace)
+            reference = (await self.reference()).trace
+            try:
+                await driver.play(reference)
+            except Inexpressible:
+                # A runner must not stand in for a client that is stuck as a turn has gone wrong.
+                ended = zip(interceptor.trace.results, reference.results, strict=False)
+                if all(found.status == expected.status for found, expected in ended):
+                    raise
             return interceptor.trace
 
         way = Way(self._wants_runner or target in self._fallbacks, self._fallbacks.__setitem__)
