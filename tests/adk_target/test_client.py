@@ -9,7 +9,15 @@ from flowc import Answer, Approve, FlowError, UsageError
 from flowc.compiler import generate, native_client, write_project
 from flowc.engine import ClientMisled, Probe, Wiring
 from flowc.loading import load_flow
-from flowc_adk.runtime import compat, final_event, forcing_workflow, messages, opening, start
+from flowc_adk.runtime import (
+    compat,
+    forcing_workflow,
+    inputs,
+    opening,
+    requests,
+    session_state,
+    start,
+)
 
 FLOW = """
 from pydantic import BaseModel, SecretStr
@@ -95,8 +103,8 @@ async def test_a_broken_edge_or_export_fails(client, old, new, error, why):
         (start, "open_invocation"),
         (opening, "unsealed_input"),
         (opening, "_take_replies"),
-        (messages, "read_input"),
-        (messages, "read_reply"),
+        (inputs.Input, "read"),
+        (requests, "read_reply"),
         (compat, "is_outermost"),
     ],
 )
@@ -110,7 +118,7 @@ async def test_breaking_what_only_deployments_run_fails(client, monkeypatch, mod
 
 
 async def test_an_output_that_is_not_the_stored_state_fails(client, monkeypatch):
-    monkeypatch.setattr(final_event, "shown_state", lambda schema, values: {"who": "bob"})
+    monkeypatch.setattr(session_state, "shown_output", lambda *arguments: {"who": "bob"})
     with pytest.raises(ClientMisled, match="output"):
         await outcome(client())
 

@@ -9,6 +9,7 @@ from google.adk.events import RequestInput
 from google.adk.plugins import BasePlugin
 from google.adk.sessions import DatabaseSessionService
 from google.adk.workflow import START, node
+from support import adk_twins
 from support.adk_flows import Chat
 from support.postgres import fresh_database
 
@@ -26,6 +27,14 @@ async def test_a_request_is_a_call_of_this_function():
 
     await (chat := Chat(around(ask))).send("go")
     assert [call.name for call in chat.events[-1].get_function_calls()] == [compat.REQUEST_INPUT]
+
+
+async def test_a_tools_approval_is_a_call_of_this_one():
+    await (chat := Chat(adk_twins.chat)).send("refund")
+    (id,) = chat.asked
+    calls = {call.id: call for event in chat.events for call in event.get_function_calls()}
+    assert calls[id].name == compat.REQUEST_CONFIRMATION
+    assert calls[id].args.keys() == {"originalFunctionCall", "toolConfirmation"}
 
 
 async def test_paths_tell_a_workflows_runs_apart_forced_or_not():
@@ -155,3 +164,27 @@ async def test_an_abort_can_be_seen():
 
     await Chat(around(look)).send("go", abort_signal=signal)
     assert seen == [False, True]
+
+
+async def test_a_node_can_stop_the_workflow_and_runs_again_on_a_resume(service):
+    ran = []
+
+    @node(rerun_on_resume=True)
+    async def door():
+        ran.append("door")
+        if len(ran) == 1:
+            yield Event(message="Not now", error_code="Refused")
+            compat.stop_workflow()
+
+    chat = Chat(around(door, node(lambda: "inside", name="room")), service)
+    assert (await chat.send("go"), len(chat.events)) == (None, 1)
+    assert (await chat.recover(), ran) == ("inside", ["door", "door"])
+
+
+async def test_a_plugin_is_told_the_nodes_name_and_the_calls_id():
+    async def look(ctx):
+        given = compat.callback_context(ctx, "c1")
+        given.state["seen"] = True
+        return given.agent_name, given.function_call_id, ctx.actions.state_delta
+
+    assert await Chat(around(look)).send("go") == ("look", "c1", {})

@@ -37,13 +37,13 @@ async def test_a_paused_run_resumes_under_the_id_that_it_showed(stored, session,
     chat = await stored(session)
     (id,) = chat.asked
     await chat.answer({id: {"approve": "maybe"}})
-    assert list(chat.asked) == [id]
+    assert list(chat.asked) == [f"{id}~2"]
     assert (await chat.answer({id: YES}))["paid"] == paid
     assert archived_adk.calls == ["pay ann"]
 
     await chat.send("ann")
-    with pytest.raises(ResumeError):
-        await Chat(chat.workflow, chat.service, session=session).answer({id: YES})
+    late = Chat(chat.workflow, chat.service, session=session)
+    await late.refused(late.answer({id: YES}), ResumeError)
     assert (await chat.approve())["paid"] == [*paid, PLAIN]
 
 
@@ -71,7 +71,6 @@ async def test_an_id_that_two_runs_wait_under_approves_neither(stored):
     await chat.approve()
     ((own, shown),) = chat.asked.items()
     assert own.startswith(f"{shared}@") and "Another run" in shown["message"]
-    with pytest.raises(ResumeError, match="ids end in"):
-        await chat.answer({shared: YES})
+    await chat.refused(chat.answer({shared: YES}), ResumeError, "ids end in")
     assert archived_adk.calls == []
     assert (await chat.answer({own: YES}))["paid"] == [WITH_PIN]

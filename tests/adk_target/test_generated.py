@@ -165,7 +165,7 @@ async def test_a_skipped_gate_changes_the_run(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "old", "new"),
     [
-        ("fan_out", 'to=["right", "left"]', 'to=["right"]'),
+        ("fan_out", '"first", first', '"first", first, to=["right"]'),
         ("fan_out", "(merge_left_right, last_node),", ""),
         ("fan_out", "((left_node, right_node), join", "((left_node, right_node, start), join"),
         ("fan_out", 'nodes.sibling("left"', 'nodes.node("left"'),
@@ -193,7 +193,7 @@ def test_the_flow_that_is_read_from_the_edges_is_the_users_own(shape):
     def exits(graph):
         routes = {name: node.route for name, node in graph.nodes.items() if node.route}
         labels = {name: [*route.by_label.items()] for name, route in routes.items()}
-        return labels, [(name, node.to) for name, node in graph.nodes.items()], shape_of(graph)
+        return labels, list(graph.nodes), shape_of(graph)
 
     flow = SHAPES[shape].flow
     assert exits(compile_flow(flow, "adk").module.FLOW) == exits(flow.validate())
@@ -202,10 +202,13 @@ def test_the_flow_that_is_read_from_the_edges_is_the_users_own(shape):
 @pytest.mark.parametrize(
     ("shape", "spelt_out"),
     [
-        *((shape, []) for shape in ("chain", "route", "gates", "nested_loops", "sub_flow")),
+        *(
+            (shape, [])
+            for shape in ("chain", "route", "fan_out", "gates", "nested_loops", "sub_flow")
+        ),
         ("uneven_join", ['to=["last"]']),
     ],
 )
 def test_an_exit_is_spelt_out_only_if_the_edges_do_not_say_it(shape, spelt_out):
-    (text,) = project(SHAPES[shape].flow).files.values()
+    text = project(flow := SHAPES[shape].flow).files[target.entry(flow.validate())]
     assert re.findall(r"\b(?:to|targets)=[\[{].*[\]}]", text) == spelt_out

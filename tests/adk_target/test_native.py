@@ -12,12 +12,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from google.adk import Workflow
 from google.adk.workflow import START
-from google.genai import types
 from pydantic import BaseModel, SecretStr
-from support.adk_flows import YES, Chat, Log, agent, legible, staged, text
+from support.adk_flows import YES, Chat, agent, legible, staged, text
 from support.shapes import SHAPES
 
-from flowc import FlowError, InputError, Map, Merge, SubFlow, ThreadBusy
+from flowc import FlowError, Map, Merge, SubFlow, ThreadBusy
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -29,53 +28,6 @@ async def test_every_shape_gives_its_state_as_output_and_in_the_session(shape, s
         output = await chat.answer(dict.fromkeys(chat.asked, YES))
     assert output == chat.events[-1].output == await chat.state() == expected
     assert json.loads(chat.events[-1].content.parts[0].text) == expected
-
-
-class Question(BaseModel):
-    question: str
-    depth: int = 1
-
-
-def echo(state):
-    return agent(staged({"only": lambda state: None}, state=state))
-
-
-@pytest.mark.parametrize(
-    ("message", "question"),
-    [
-        ("Why?\n", "Why?\n"),
-        ("42", "42"),
-        ("[1, 2]", "[1, 2]"),
-        ("{name} is a template", "{name} is a template"),
-        ('{"question": "Why?"}', "Why?"),
-        ('\ufeff{\r\n "question": "Warum?"\r\n}\r\n', "Warum?"),
-    ],
-)
-async def test_the_message_is_json_or_the_one_required_text_field(message, question):
-    assert await Chat(echo(Question)).send(message) == {"question": question, "depth": 1}
-
-
-@pytest.mark.parametrize(
-    ("state", "message", "why"),
-    [
-        (Question, '{"question": "a",}', "comma"),
-        (Question, "{'question': 'a'}", "double quotes"),
-        (Question, '```json\n{"question": "a"}\n```', "fence"),
-        (Question, '{"question": "a", "question": "b"}', "twice"),
-        (Question, '{"questoin": "a"}', "Did you mean 'question'"),
-        (Question, "{}", "question: Field required"),
-        (Log, "hello", "Send a JSON object of Log's fields"),
-    ],
-)
-async def test_bad_input_is_refused(state, message, why):
-    with pytest.raises(InputError, match=why):
-        await Chat(echo(state)).send(message)
-
-
-async def test_an_attachment_is_not_dropped_in_silence():
-    picture = types.Part.from_bytes(data=b"png", mime_type="image/png")
-    with pytest.raises(InputError, match="not text"):
-        await Chat(echo(Question)).turn(text("What is this?"), picture)
 
 
 async def test_a_failure_is_raised_after_siblings_finish_with_the_state_in_the_session(
@@ -121,7 +73,7 @@ def talk():
     return agent(staged({"listen": listen}, state=Talk, remember=["heard"]))
 
 
-async def test_a_later_run_keeps_only_what_the_last_finished_one_remembered(service):
+async def test_a_later_run_keeps_only_the_remembered_fields(service):
     chat = Chat(talk(), service)
     await chat.send("one")
     with pytest.raises(FlowError):
@@ -135,8 +87,7 @@ async def test_a_paused_run_holds_a_session_that_remembers():
     chat = Chat(talk())
     await chat.send("ask")
     (id,) = chat.asked
-    with pytest.raises(ThreadBusy):
-        await chat.send("two")
+    await chat.refused(chat.send("two"), ThreadBusy)
     await chat.answer({id: {"value": "yes"}})
     assert (await chat.send("two"))["heard"] == ["ask", "two"]
 

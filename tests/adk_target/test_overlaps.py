@@ -10,6 +10,7 @@ from google.adk.sessions import DatabaseSessionService, InMemorySessionService
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from support.adk_flows import NO, YES, Chat, agent, staged, text
 from support.postgres import fresh_database
+from support.serving import until
 
 from flowc import FlowError, ResumeError, ThreadBusy
 from flowc_adk.runtime import claims, invocation
@@ -39,11 +40,13 @@ class Bank:
             return {"notes": "paid"}
 
         workflow = agent(staged({"pay": pay}, **options))
-        return [Chat(workflow, service, seals=seals) for _ in range(2)]
+        self.chat = Chat(workflow, service, seals=seals)
+        return self.chat, Chat(workflow, service, seals=seals)
 
     async def during(self, turn):
         task = asyncio.create_task(turn)
         await self.reached.wait()
+        await until(lambda: any(event.get_function_calls() for event in self.chat.events))
         return task
 
     async def notes_of(self, task):

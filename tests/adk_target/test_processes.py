@@ -5,13 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
 
-import httpx2
 import pytest
-from support import free_port, program
+from support import program
 from support.adk_flows import legible
+from support.adk_servers import serving
 
 from flowc.compiler import generate, write_project
 from flowc.loading import load_flow
@@ -124,28 +122,6 @@ def test_a_killed_run_repeats_nothing_that_had_finished(project, request):
     assert effects(project) == sorted(NOTES)
 
 
-@contextmanager
-def serving(project, *more_options):
-    port, log = free_port(), project.parent / "log"
-    options = f"--host 127.0.0.1 --port {port} --no-reload".split()
-    with log.open("w") as output:
-        command = [program("adk"), "api_server", *options, *more_options, str(project)]
-        server = subprocess.Popen(command, cwd=project.parent, stdout=output, stderr=output)
-    try:
-        url = f"http://127.0.0.1:{port}"
-        with httpx2.Client(base_url=url, timeout=120, trust_env=False) as client:
-            while server.poll() is None:
-                with suppress(httpx2.TransportError):
-                    client.get("/health")
-                    break
-                time.sleep(0.2)
-            assert server.poll() is None, log.read_text()
-            yield client
-    finally:
-        server.kill()
-        server.wait()
-
-
 def test_adk_api_server_loads_runs_and_resumes_a_gate(project):
     with serving(project) as client:
         assert client.get("/list-apps").json() == ["parcel_agent"]
@@ -169,7 +145,7 @@ def test_adk_api_server_loads_runs_and_resumes_a_gate(project):
         assert events[-1]["longRunningToolIds"] == [GATE]
         assert client.get(f"{sessions}/{session}").json()["state"]["notes"] == NOTES[:-1]
 
-        assert answer({"approve": "maybe"})["longRunningToolIds"] == [GATE]
+        assert answer({"approve": "maybe"})["longRunningToolIds"] == [f"{GATE}~2"]
         assert answer({"approve": True})["output"] == {"to": "Oslo", "notes": NOTES}
     assert effects(project) == sorted(NOTES)
 
@@ -200,7 +176,8 @@ def test_no_client_of_adk_api_server_can_read_a_secret(project, monkeypatch):
         seen.extend([sent.text, stored.text, (project.parent / "log").read_text()])
         return stored.json()["events"][-1]
 
-    pause = send("the key", {"text": json.dumps({"user": "ann", "password": password})})
+    fields = json.dumps({"user": "ann", "password": password})
+    pause = send("the key", {"text": fields, "partMetadata": {"flowc": "fields"}})
     (id,) = pause["longRunningToolIds"]
     reply = {
         "functionResponse": {"id": id, "name": "adk_request_input", "response": {"value": code}}

@@ -14,7 +14,7 @@ from flowc.engine import LogGap
 from flowc.state.sealing import users_sealer
 from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.history import History
-from flowc_adk.runtime.messages import responding
+from flowc_adk.runtime.requests import responding
 
 A, B = "flow:a:1:gate", "flow:b:1:gate"
 
@@ -57,22 +57,19 @@ async def test_answers_may_come_one_at_a_time(chat, ran):
 )
 async def test_after_an_invalid_answer_none_counts_and_the_run_asks_again(chat, ran, reply, why):
     await chat.answer({A: reply, B: YES})
-    assert (chat.asked.keys(), ran) == ({A, B}, {"first": 1})
-    assert why in chat.asked[A]["message"]
-    await chat.answer({A: YES, B: YES})
+    assert (chat.asked.keys(), ran) == ({f"{A}~2", f"{B}~2"}, {"first": 1})
+    assert why in chat.asked[f"{A}~2"]["message"]
+    await chat.answer({A: YES, f"{B}~2": YES})  # either id will do
     assert list(chat.asked) == ["flow:last:1:gate"]
 
 
 async def test_a_second_answer_is_refused_and_spoils_nothing(chat, ran):
     await chat.answer({A: YES})
-    with pytest.raises(ResumeError, match="already been answered"):
-        await chat.answer({A: NO})
+    await chat.refused(chat.answer({A: NO}), ResumeError, "already been answered")
     await chat.answer({B: YES})
-    with pytest.raises(ResumeError, match="already answered"):
-        await chat.answer({A: NO})
+    await chat.refused(chat.answer({A: NO}), ResumeError, "already answered")
     assert (await chat.answer({"flow:last:1:gate": YES}))["notes"][-1] == "last"
-    with pytest.raises(ResumeError):
-        await chat.answer({"flow:last:1:gate": YES})
+    await chat.refused(chat.answer({"flow:last:1:gate": YES}), ResumeError)
     await chat.recover()
     assert set(ran.values()) == {1}
 
@@ -85,8 +82,7 @@ async def test_a_denial_ends_the_run_with_no_edit(chat, ran):
         "ApprovalDenied",
         "Node 'a' was denied: not today",
     )
-    with pytest.raises(ResumeError, match="denied"):
-        await chat.answer({A: YES})
+    await chat.refused(chat.answer({A: YES}), ResumeError, "denied")
     assert ((await chat.state())["n"], ran) == (0, {"first": 1})
 
 
@@ -133,7 +129,7 @@ async def test_a_question_takes_a_wrapped_or_a_typed_answer(ran, hint, reply, va
     chat = Chat(agent(staged({"first": ran("first")}, {"ask": ask, "b": ran("b")})))
     await chat.send({})
     ((id, shown),) = chat.asked.items()
-    assert shown["message"] == 'Which?\n["é"]'
+    assert shown["message"] == 'Which?\n\n["é"]'
     assert (await chat.answer({id: reply}))["notes"] == ["first", repr(value), "b"]
     assert ran == {"first": 1, "call": 1, "b": 1}
 
@@ -255,14 +251,14 @@ async def test_a_changed_flow_is_refused_unless_forced(chat, ran):
     stages = {"renamed": ran("renamed")}, wide, {"added": ran("added")}, {"last": ran("last")}
     module = compile_flow(staged(*stages, gated=["a", "b", "last"], state=Wider), "adk").module
     chat.workflow = module.root_agent
-    with pytest.raises(ResumeError, match=r"field 'extra' was added.*forcing_workflow"):
-        await chat.answer({A: YES, B: YES})
+    await chat.refused(
+        chat.answer({A: YES, B: YES}), ResumeError, r"field 'extra' was added.*forcing_workflow"
+    )
     assert ran == {"first": 1}
     chat.workflow = forcing_workflow(module.FLOW)
     await chat.answer({A: YES, B: YES})
     chat.workflow = module.root_agent
-    with pytest.raises(ResumeError, match="ADK graph"):
-        await chat.answer({"flow:last:1:gate": YES})
+    await chat.refused(chat.answer({"flow:last:1:gate": YES}), ResumeError, "ADK graph")
     chat.workflow = forcing_workflow(module.FLOW)
     output = await chat.answer({"flow:last:1:gate": YES})
     assert output == {"n": 0, "notes": ["first", "a", "b", "c", "added", "last"], "extra": "new"}
@@ -273,8 +269,7 @@ async def test_a_run_that_no_longer_fits_cannot_be_forced(chat, ran):
         needed: str
 
     chat.workflow = forcing_workflow(staged({"a": ran("a")}, state=Other).validate())
-    with pytest.raises(ResumeError, match="cannot go on"):
-        await chat.answer({A: YES, B: YES})
+    await chat.refused(chat.answer({A: YES, B: YES}), ResumeError, "cannot go on")
 
 
 async def test_an_approval_stands_after_a_failure(ran, service):

@@ -3,11 +3,11 @@
 import json
 import logging
 import os
-from contextlib import suppress
 from typing import Annotated
 
 import pytest
 from google.adk.telemetry import tracer
+from google.genai import types
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -61,10 +61,11 @@ async def test_in_the_input(service):
         json.dumps({"password": SECRET, "age": "old"}),
     ],
 )
-async def test_in_an_input_that_is_refused(message):
+@pytest.mark.parametrize("metadata", [None, {"flowc": "fields"}], ids=["typed", "fields"])
+async def test_in_an_input_that_is_refused(message, metadata):
     chat = logins()
     with pytest.raises(InputError):
-        await chat.send(message)
+        await chat.turn(types.Part(text=message, part_metadata=metadata))
     assert SECRET not in await shown(chat)
 
 
@@ -136,9 +137,9 @@ async def test_what_is_sealed_cannot_be_sent_back_to_be_shown():
     ]
     (name,) = chat.asked
     with pytest.raises(InputError, match="only where it was first sent"):
-        await chat.send(copied)
+        await chat.send(json.dumps(copied))
     await chat.answer({name: copied})
-    assert "No answer was accepted" in chat.asked[name]["message"]
+    assert "No answer was accepted" in chat.asked[f"{name}~2"]["message"]
     assert SECRET not in await shown(chat)
 
 
@@ -169,8 +170,7 @@ async def test_a_refused_input_spoils_no_request_and_never_runs(service, monkeyp
             patch.setenv("FLOWC_SECRET_KEY", "")
             patch.setenv("XDG_DATA_HOME", os.devnull)
         await chat.send({"user": "bob", "password": "x", "age": 1 if error is MissingKey else "?"})
-    with suppress(ResumeError):
-        await chat.recover()
+    await chat.recover()
     assert not chat.asked
     assert (await chat.answer(replies))["user"] == "ann"
 
@@ -211,8 +211,8 @@ async def test_in_traces_and_logs(seals, caplog, monkeypatch):
     (id,) = chat.asked
     for edit in ({"password": [SECRET]}, {"pasword": SECRET}, {"password": SECRET}):
         await chat.answer({id: YES | {"edit": edit}})
-    with pytest.raises(ResumeError):
-        await chat.answer({id: YES | {"edit": {"password": SECRET, "age": 1}}})
+    again = chat.answer({id: YES | {"edit": {"password": SECRET, "age": 1}}})
+    await chat.refused(again, ResumeError)
     traced = "".join(span.to_json() for span in spans.get_finished_spans())
     assert "InputError" in traced and "InputError" in caplog.text
     assert SECRET not in traced + caplog.text

@@ -84,8 +84,7 @@ async def test_a_repeated_approval_does_not_approve_the_next_run(payments, calls
         await chat.approve()
     last, _ = await pause(chat, "cy")
     for stale, named in ((GATE, None), (id, None), (id, invocation)):
-        with pytest.raises(ResumeError):
-            await chat.answer({stale: YES}, invocation_id=named)
+        await chat.refused(chat.answer({stale: YES}, invocation_id=named), ResumeError)
     assert payees(calls) == ["ann", "bob"]
     assert (await chat.answer({last: YES}))["paid"][-1] == "cy"
 
@@ -95,8 +94,7 @@ async def test_an_approval_of_a_rewound_run_reaches_no_other(payments, calls, se
     chat = Chat(payments(remember), service)
     id, invocation = await pause(chat, "ann")
     await chat.runner().rewind_async(**chat.where, rewind_before_invocation_id=invocation)
-    with pytest.raises(ResumeError, match="rewound"):
-        await chat.send("bob", invocation_id=invocation)
+    await chat.refused(chat.send("bob", invocation_id=invocation), ResumeError, "rewound")
     later, _ = await pause(chat, "bob")
     with pytest.raises(ValueError, match="Function call not found"):
         await chat.answer({id: YES})

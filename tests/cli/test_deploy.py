@@ -192,7 +192,7 @@ def adk_starter(client, app):
 
     def start(input):
         session = client.post(f"/apps/{app}/users/u/sessions", json={}).json()["id"]
-        return send(session, {"text": json.dumps(input)})
+        return send(session, {"text": json.dumps(input), "partMetadata": {"flowc": "fields"}})
 
     return start
 

@@ -39,10 +39,12 @@ def check_whole(spans):
     assert len({span.trace for span in spans}) == 1
     assert [lineage(span, spans) for span in named(spans, "GET")] == [TO_A_CLIENT] * 2
     for span in named(spans, "chat small") + named(spans, "execute_tool pay"):
-        assert lineage(span, spans)[-3:-1] == ["invoke_workflow job", "invoke_agent clerk"]
+        # ADK has a span of its own for each node, an Agent's too.
+        above = [name for name in lineage(span, spans) if name != "invoke_node clerk"]
+        assert above[-3:-1] == ["invoke_workflow job", "invoke_agent clerk"]
 
 
-@pytest.mark.parametrize("target", ["local", "langgraph", "temporal"])
+@pytest.mark.parametrize("target", ["local", "langgraph", "adk", "temporal"])
 def test_a_run_and_its_resume_are_one_trace_with_a_span_for_each_call(traced, target, request):
     if target == "temporal":
         request.getfixturevalue("temporal")
@@ -94,8 +96,9 @@ def test_content_comes_on_request_and_without_secrets(traced):
     assert "sk-hidden" not in json.dumps(spans)
 
 
-def test_a_resume_joins_its_callers_trace_and_links_to_the_first(traced):
-    spans = traced("local", "request")
+@pytest.mark.parametrize("target", ["local", "adk"])
+def test_a_resume_joins_its_callers_trace_and_links_to_the_first(traced, target):
+    spans = traced(target, "request")
     first, resumed = named(spans, "invoke_workflow job")
     assert lineage(resumed, spans) == ["POST", "invoke_workflow job"]
     assert [link["context"]["span_id"] for link in resumed.links] == [first.id]

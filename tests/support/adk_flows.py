@@ -123,7 +123,21 @@ class Chat:
 
     @property
     def asked(self):
-        return {call.id: call.args for event in self.events for call in event.get_function_calls()}
+        calls = (call for event in self.events for call in event.get_function_calls())
+        return {call.id: call.args for call in calls if call.name.startswith("adk_request_")}
+
+    @property
+    def reply(self):
+        """The text of the last turn's last event that has any."""
+        parts = (part for event in self.events if event.content for part in event.content.parts)
+        return next(reversed([part.text for part in parts if part.text]), None)
+
+    async def refused(self, turn, error, why=""):
+        """Checks that the turn's only event is a reply that turns it down."""
+        assert await turn is None
+        (event,) = self.events
+        assert (event.error_code, event.error_message) == (error.__name__, self.reply)
+        assert re.search(why, self.reply), self.reply
 
 
 def recent(count):
@@ -141,4 +155,7 @@ def fields_in(state):
 
 
 def text(message):
-    return types.Part(text=message if isinstance(message, str) else json.dumps(message))
+    """Text as a person types it, or else fields as a program sends them."""
+    if isinstance(message, str):
+        return types.Part(text=message)
+    return types.Part(text=json.dumps(message), part_metadata={"flowc": "fields"})

@@ -33,12 +33,13 @@ from flowc.engine import (
     open_store,
 )
 from flowc_adk.client.sessions import Sessions, address
-from flowc_adk.compile.names import app_name, forced_name
-from flowc_adk.runtime import app_of, forcing_workflow
-from flowc_adk.runtime.compat import REQUEST_INPUT
+from flowc_adk.compile.names import app_name
+from flowc_adk.runtime import app_of, compat, forcing_workflow, refusals
+from flowc_adk.runtime.final_event import only_chats
 from flowc_adk.runtime.history import History
-from flowc_adk.runtime.messages import refusal_in, responding
+from flowc_adk.runtime.inputs import FIELDS
 from flowc_adk.runtime.opening import RERUN
+from flowc_adk.runtime.requests import asked_in, first_id, refusal_in, responding
 from flowc_adk.runtime.sealed_messages import SEALED, input_may_hold_secret, reply_may_hold_secret
 
 S = TypeVar("S")
@@ -72,21 +73,25 @@ class AdkClient(NativeClient[S]):
                 "or crashed run, where a runner would keep the thread for it."
             )
         app = self._forcing_app if force else self._app
-        return await self._send(app, place, [types.Part(text=json.dumps(input))])
+        return await self._send(
+            app, place, [types.Part(text=json.dumps(input), part_metadata=FIELDS)]
+        )
 
     async def _send_replies(self, place: Place, replies: Mapping[str, Json], how: Resume) -> Seen:
         events = await self._events_of_run(place)
-        was_forced = any(event.author == forced_name(self.graph) for event in events)
+        was_forced = any(map(compat.is_forced, events))
         app = self._forcing_app if how.force or was_forced else self._app
         config = RunConfig(custom_metadata={RERUN: list(how.rerun)} if how.rerun else None)
         # A reply names its own run, as in a chat client.
         invocation = None if replies else events[0].invocation_id
+        asked = {first_id(id): id for id in asked_in(events)}
+        replies = {asked.get(id, id): reply for id, reply in replies.items()}
         try:
             seen = await self._send(
                 app, place, responding(replies), run_config=config, invocation_id=invocation
             )
         except ValueError as error:
-            if isinstance(error, FlowcError) or replies.keys() <= _requests(events).keys():
+            if isinstance(error, FlowcError) or replies.keys() <= {*asked.values()}:
                 raise
             raise ResumeError(f"ADK has refused the replies. {error}") from error
         if not replies and seen == Seen():  # ADK does not repeat requests that still stand
@@ -136,6 +141,10 @@ class AdkClient(NativeClient[S]):
                 seen = Seen(failure=failure)
             else:
                 seen = _seen(given)
+            if given and seen == Seen() and only_chats(self.graph):  # its messages are in the state
+                session = await service.get_session(**address(self.graph.name, place.thread))
+                state = session.state if session else {}
+                seen = Seen({name: state.get(name) for name in self.graph.schema.outputs})
         if message:
             await self._check_no_secret_is_stored(place, message)
         return seen
@@ -158,12 +167,14 @@ class AdkClient(NativeClient[S]):
 
 
 def _seen(events: Sequence[Event]) -> Seen:
-    asked = _requests(events)
+    for refusal in filter(None, map(refusals.refusal_in, events)):
+        raise refusal
+    asked = asked_in(events)
     # A join has an output too, but only for the node after it.
     outputs = [event.output for event in events if len(event.node_info.output_for or ()) > 1]
     return Seen(
         output=outputs[-1] if outputs else None,
-        requests={id: args["payload"] for id, args in asked.items()},
+        requests={first_id(id): args["payload"] for id, args in asked.items()},
         refusal=next(filter(None, map(refusal_in, asked.values())), None),
     )
 
@@ -175,8 +186,3 @@ def _exported(module: ModuleType) -> App:
     if not isinstance(agent := getattr(module, "root_agent", None), BaseNode):
         raise UsageError("The generated agent.py exports no agent. Run `flowc compile` again.")
     return App.model_construct(name=app_name(module.FLOW.name), root_agent=agent)
-
-
-def _requests(events: Sequence[Event]) -> dict[str, Any]:
-    calls = (call for event in events for call in event.get_function_calls())
-    return {call.id or "": call.args for call in calls if call.name == REQUEST_INPUT}

@@ -17,14 +17,24 @@ from google.adk.sessions.base_session_service import GetSessionConfig
 from google.adk.workflow import Workflow
 from google.genai import types
 
-from flowc.engine import LogGap, Progress, Record, Replies, Run, Runner, RunnerOptions
+from flowc.engine import (
+    LogGap,
+    Progress,
+    Record,
+    Replies,
+    Run,
+    Runner,
+    RunnerOptions,
+    current_span,
+    within_span,
+)
 from flowc_adk.client.sessions import Sessions, address
 from flowc_adk.runtime import forcing_workflow
 from flowc_adk.runtime.drawing import miswired
 from flowc_adk.runtime.history import History, marked_sizes
 from flowc_adk.runtime.invocation import Invocation
-from flowc_adk.runtime.messages import responding
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.requests import responding
 from flowc_adk.runtime.start import program_of
 
 S = TypeVar("S")
@@ -121,7 +131,8 @@ class AdkRunner(Runner[S]):
 
         handed_over[id] = invocation
         try:
-            await _stopping_gently(invoke(), invocation)
+            with within_span(current_span() or run.first_span):  # a resume joins the run's trace
+                await _stopping_gently(invoke(), invocation)
         finally:
             del handed_over[id]
             if invocation.storing_end:  # an end that was not stored does not count

@@ -78,7 +78,7 @@ class BuilderText:
             if [*read.items()] == [*node.route.by_label.items()] and _are_text(node.route.by_label):
                 del route["targets"]
             arguments |= {"route": route.pop("fn"), **route}
-        elif read_to(leads) == node.to:
+        elif node.to and sorted(read_to(leads) or ()) == sorted(node.to):
             del arguments["to"]
         if name in RESERVED:
             arguments["adk_name"] = Expression(quoted(node_name(self.graph, name)))

@@ -20,9 +20,10 @@ from google.adk.sessions import InMemorySessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig
 from google.genai import types
 
-from flowc.engine import FlowcError, FlowGraph, ResumeError, ThreadBusy, in_forked_child
+from flowc.engine import FlowGraph, ResumeError, ThreadBusy, UsageError, in_forked_child
 from flowc_adk.runtime import compat
 from flowc_adk.runtime.history import envelope_of, marked_sizes
+from flowc_adk.runtime.refusals import with_status
 
 #: ADK does not always say that it has dropped an invocation. One with no node at work for this
 #: many seconds gives way to the next, and runs nothing more.
@@ -76,7 +77,7 @@ class Claim:
                     rival._has_met_a_rival = True
                     watched.setdefault(rival, rival._nodes_begun)
                 if any(r._at_work or r._nodes_begun > begun for r, begun in watched.items()):
-                    raise self._refusal(next(iter(watched)))
+                    raise with_status(self._refusal(next(iter(watched))))
                 # Between two nodes, only waiting tells whether a rival will go on.
                 idle = [rival for rival in watched if rival in _held]
                 if all(time.monotonic() - r._idle_since > _ABANDONED_AFTER for r in idle):
@@ -109,7 +110,7 @@ class Claim:
         is_related = self._remembers or other._invocation_id == self._invocation_id
         return is_related or not self.is_in_memory
 
-    def _refusal(self, rival: Claim) -> FlowcError:
+    def _refusal(self, rival: Claim) -> UsageError:
         if rival._invocation_id == self._invocation_id:
             return ResumeError("This run is already running. Wait for it.")
         own = (e for e in self._session.events if e.invocation_id == self._invocation_id)
@@ -129,7 +130,8 @@ class Claim:
         """Around a node. If the last one fails or is broken off, so is the invocation."""
         with _lock:
             if self._has_given_way:
-                raise ResumeError("This run had stalled, and a later message has taken over.")
+                stalled = "This run had stalled, and a later message has taken over."
+                raise with_status(ResumeError(stalled))
             self._at_work += 1
             self._nodes_begun += 1
         try:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn, cast
 
 from google.adk import Context, Event
 from google.adk.sessions import Session
+from google.adk.workflow._errors import NodeInterruptedError
 from google.genai import types
+from opentelemetry import context
 
 from flowc_adk.compile.names import FORCED
 
-#: The function whose call is a request to a person. ADK keeps the name in a private module.
-REQUEST_INPUT = "adk_request_input"
+#: The functions whose calls are requests to a person. ADK keeps their names in private modules.
+REQUEST_INPUT, REQUEST_CONFIRMATION = "adk_request_input", "adk_request_confirmation"
+#: ADK stores `custom_metadata` under such a key, and keeps it from its servers' clients.
+INTERNAL = "__adk_internal_"
 
 
 def workflow_path(workflow: Context) -> str:
@@ -41,13 +46,40 @@ def is_from_a_child(event: Event, workflow: Context) -> bool:
 
 
 def place_of(node: Context) -> dict[str, Any]:
-    """The arguments for another `Context` of the same run of a node."""
-    names = ("node", "node_path", "run_id")
-    return {"parent_ctx": node, **{name: getattr(node, name) for name in names}}
+    """The arguments for another `Context` of the same run of a node.
+
+    It has no parent, so ADK does not search the session for earlier runs of the nodes that it runs.
+    """
+    return {name: getattr(node, name) for name in ("node", "node_path", "run_id")}
+
+
+def callback_context(node: Context, function_call_id: str | None) -> Context:
+    """For plugins. Its `agent_name` is the node's, and its `actions` are its own."""
+    invocation = node.get_invocation_context().model_copy(update={"agent": node.node})
+    return Context(invocation, function_call_id=function_call_id, **place_of(node))
+
+
+@contextmanager
+def in_span_of(workflow: Context) -> Iterator[None]:
+    """Makes the span that ADK has made for the workflow the current one."""
+    outside = context.attach(workflow.telemetry_context.otel_context)
+    try:
+        yield
+    finally:
+        context.detach(outside)
+
+
+def stop_workflow() -> NoReturn:
+    """Ends the invocation at this node, without an error or an event. A resume runs it again."""
+    raise NodeInterruptedError(interrupt_ids={"stopped"})
 
 
 def is_aborted(ctx: Context) -> bool:
     return getattr(ctx.get_invocation_context(), "is_aborted", False) is True
+
+
+def is_forced(event: Event) -> bool:
+    return _unforced(event.node_info.path) != event.node_info.path
 
 
 def _unforced(path: str) -> str:

@@ -15,6 +15,7 @@ from flowc_adk.compile.exits import Leads, read_targets, read_to
 from flowc_adk.compile.names import app_name, forced_name
 from flowc_adk.runtime.claims import ClaimSession
 from flowc_adk.runtime.drawing import Drawing, DrawnFlow, miswired
+from flowc_adk.runtime.forms import AdmitReplies
 from flowc_adk.runtime.nodes import (
     End,
     FlowNode,
@@ -136,7 +137,7 @@ def flow_of(workflow: Workflow) -> DrawnFlow:
 def app_of(workflow: Workflow) -> App:
     """The workflow, with the plugins that see a message before ADK stores it."""
     program = program_of(workflow)
-    plugins = [ClaimSession(program.graph), SealSecrets(program)]
+    plugins = [ClaimSession(program.graph), AdmitReplies(), SealSecrets(program)]
     # Unchecked, as a flow may have a name that only ADK's commands refuse.
     return App.model_construct(
         name=app_name(program.graph.name), root_agent=workflow, plugins=plugins

@@ -1,59 +1,71 @@
-"""Shows ADK's clients how a run has stopped, and every field of its state."""
+"""Shows ADK's clients how a run has stopped."""
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from google.adk import Context, Event
+from google.adk import Event
 
-from flowc.engine import ApprovalDenied, Halt, Json, Paused, Run, dumps, plain, shown_state
-from flowc_adk.runtime import compat, messages
+from flowc.engine import ApprovalDenied, FlowGraph, Halt, Json, Paused, Run, dumps, plain
+from flowc_adk.runtime import compat, requests
+from flowc_adk.runtime.contents import saying
+from flowc_adk.runtime.inputs import chat_history
+
+if TYPE_CHECKING:
+    from flowc_adk.runtime.invocation import Invocation
 
 
-def report(
-    event: Event,
-    ctx: Context,
-    run: Run,
-    halt: Halt | None,
-    refusals: Mapping[str, str],
-    *,
-    tag: str,
-    driven: bool,
-) -> None:
+def report(event: Event, invocation: Invocation, halt: Halt | None) -> None:
     """Fills in the last event of a run that has ended."""
-    state = _storable(ctx, shown_state(run.graph.schema, run.frame.state.values))
-    event.actions.state_delta |= {
-        name: value
-        for name, value in state.items()
-        if name not in ctx.state or dumps(plain(ctx.state[name])) != dumps(value)
-    }
+    run, fields = invocation.run, invocation.fields
+    output = fields.write_all(event)
     if halt is None:
-        event.output = state
-        # `adk run` and chat clients show only content. A nested workflow's output is for nodes.
-        if not driven and compat.is_outermost(ctx.parent_ctx):
-            event.content = messages.saying(state)
+        # `adk run` and chat clients show only content. Another node or an agent takes the output.
+        is_read = not invocation.driven and compat.is_outermost(invocation.workflow)
+        if is_read and (reply := _reply(run.graph, output)) and reply != invocation.last_said:
+            event.content = saying(reply)
+        if not (is_read and only_chats(run.graph)):
+            event.output = output
     elif isinstance(halt, Paused):
-        rejected = {id: f"{messages.INVALID} {why}" for id, why in run.session.rejected.items()}
-        asked = _storable(ctx, messages.asking(run.pending, {**rejected, **refusals}, tag))
+        asking, rejected = invocation.asking, run.session.rejected
+        asked = [asking.arguments(r, invocation.tag, rejected.get(r.id)) for r in run.pending]
         event.long_running_tool_ids = {each["interruptId"] for each in asked}
-        event.content = messages.calls(asked)
-    elif driven or isinstance(halt, ApprovalDenied):  # ADK itself reports what is raised
+        event.content = requests.calls(fields.storable(asked))
+    elif invocation.driven or isinstance(halt, ApprovalDenied):  # ADK reports what is raised
         event.error_code = type(halt).__name__
-        event.error_message = _storable(ctx, plain(str(halt)))
-        event.content = messages.saying(event.error_message)
+        event.error_message = fields.storable(plain(str(halt)))
+        event.content = saying(event.error_message)
+
+
+def only_chats(graph: FlowGraph) -> bool:
+    """Then its reply says it all. `adk web` would show the whole history after each turn."""
+    return list(graph.schema.outputs) == [chat_history(graph)]
+
+
+def _reply(graph: FlowGraph, output: Mapping[str, Json]) -> Json:
+    """The flow's one text output, or else a chat's last message, or else all the outputs."""
+    chat = chat_history(graph)
+    histories = [name for name in output if name in graph.histories or name == chat]
+    others = [name for name in output if name not in histories]
+    if graph.outputs is not None and len(others) == 1:
+        is_text = graph.schema.fields[others[0]].annotation in (str, str | None)
+        if is_text and isinstance(text := output[others[0]], str):
+            return text
+    for name in histories:
+        match output[name]:
+            case [*_, {"role": "assistant", "content": str(said)}] if said:
+                if name == chat or name in graph.remember:
+                    return said
+    return output
 
 
 def takes_secrets(run: Run) -> bool:
     """Whether a reply to one of the paused run's requests may hold a secret."""
-    # A question's schema tells of a secret even behind a validator, where the codec does not look.
-    schemas = dumps([request.schema for request in run.pending])
-    return run.session.codec.classes.include_secrets or '"writeOnly":true' in schemas
+    schemas = [request.schema for request in run.pending]
+    return run.session.codec.classes.include_secrets or tells_of_a_secret(schemas)
 
 
-def _storable(ctx: Context, shown: Json) -> Json:
-    """JSON for people, without the NUL characters that PostgreSQL refuses, if it is the store."""
-    if not compat.is_on_postgresql(ctx):
-        return shown
-    return json.loads(re.sub(r"\\u0000|(\\.)", lambda found: found[1] or "\ufffd", dumps(shown)))
+def tells_of_a_secret(schema: Json) -> bool:
+    """A JSON schema does so even behind a validator, where the codec does not look."""
+    return '"writeOnly":true' in dumps(schema)

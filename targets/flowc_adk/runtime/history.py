@@ -18,10 +18,15 @@ from typing import Any, NamedTuple
 from google.adk import Event
 
 from flowc.engine import Record, RunLog, Sealer, StoreError, pack, unpack
+from flowc_adk.runtime.compat import INTERNAL
 
 KEY = "flowc"
+#: For a flow with fields that are no outputs, which the log would show to every client.
+HIDDEN_KEY = INTERNAL + KEY
 #: No field's name starts so, and ADK leaves a key with a colon out of any schema's checks.
 MARKER = "_flowc:"
+#: The one marker that counts no pieces. It lists the keys that runs have written.
+SHOWN = f"{MARKER}/shown"
 CAUSES = (
     "ADK events were deleted, or the session was loaded without them, as by `num_recent_events` "
     "or `after_timestamp`."
@@ -39,14 +44,15 @@ def marked_sizes(state: Mapping[str, Any]) -> dict[str, int]:
     """How many pieces each marked run has, by its `Marker.run`."""
     sizes: dict[str, int] = {}
     for key, value in state.items():
-        if key.startswith(MARKER) and value:  # a rewind leaves None
+        if key.startswith(MARKER) and key != SHOWN and value:  # a rewind leaves None
             run, size = value
             sizes[run] = max(int(size), sizes.get(run, 0))
     return sizes
 
 
 def envelope_of(event: Event) -> dict[str, Any] | None:
-    return (event.custom_metadata or {}).get(KEY)
+    metadata = event.custom_metadata or {}
+    return metadata.get(KEY) or metadata.get(HIDDEN_KEY)
 
 
 class History:
@@ -93,6 +99,7 @@ class LogWriter:
     """
 
     marker: Marker
+    key = KEY
 
     def __init__(self, stored: History, heading: Mapping[str, Any], sealer: Sealer) -> None:
         self.size, self.heading, self._sealer = stored.size, dict(heading), sealer
@@ -114,7 +121,7 @@ class LogWriter:
         kept = [r for i, r in enumerate(records) if i >= step or r["type"] != "entry"]
         text = pack(kept, self._sealer)
         piece = {"number": number, "checksum": zlib.crc32(text.encode()), "records": text}
-        event.custom_metadata = {**(event.custom_metadata or {}), KEY: piece | dict(notes)}
+        event.custom_metadata = {**(event.custom_metadata or {}), self.key: piece | dict(notes)}
         event.actions.state_delta[self.marker.key] = [self.marker.run, number + 1]
 
 

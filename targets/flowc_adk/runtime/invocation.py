@@ -5,33 +5,36 @@ from __future__ import annotations
 import asyncio
 import itertools
 import re
+from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
     Callable,
+    Collection,
     Coroutine,
-    Iterable,
+    Iterator,
     Mapping,
     Sequence,
 )
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from google.adk import Context, Event
 from google.adk.events import EventActions
 from google.adk.sessions import InMemorySessionService
 
-from flowc.engine import LINGER, Halt, LateResults, Paused, Record, Reply, Run, Supersteps
-from flowc.engine import Event as FlowEvent
-from flowc_adk.runtime import messages
+from flowc.engine import LINGER, Halt, LateResults, Paused, Record, Reply, Run, Supersteps, trace
+from flowc_adk.runtime import compat
 from flowc_adk.runtime.claims import Claim
 from flowc_adk.runtime.drawing import NEXT, Drawing
 from flowc_adk.runtime.final_event import report, takes_secrets
 from flowc_adk.runtime.history import LogWriter
 from flowc_adk.runtime.level import Level, entered_levels
 from flowc_adk.runtime.outbox import Outbox, current_outbox
+from flowc_adk.runtime.requests import PLAIN_REPLIES, Asking
 from flowc_adk.runtime.salvage import salvage
 from flowc_adk.runtime.session_runs import marker_of
+from flowc_adk.runtime.session_state import SessionFields
 
 T = TypeVar("T")
 #: How long finished work waits for more, to be stored in one event, in seconds.
@@ -42,6 +45,9 @@ class Invocation(Level):
     """It lives in ADK's invocation context, so a step costs the same however large the run is."""
 
     supersteps: Supersteps
+    #: The context of the workflow, once the run has entered it.
+    workflow: Context
+    fields: SessionFields
 
     def __init__(
         self, run: Run, drawing: Drawing, writer: LogWriter, unstored: Sequence[Record]
@@ -59,8 +65,11 @@ class Invocation(Level):
         #: Held to store a node's last event. If siblings queued theirs all at once, newly finished
         #: work would wait behind them for a slow service, where now the next event takes it along.
         self.turn: AbstractAsyncContextManager[None] = asyncio.Lock()
-        #: Why replies were refused, by request id.
-        self._refusals: dict[str, str] = {}
+        self.asking = Asking()
+        #: The fields whose values in the session's state are the caller's.
+        self.theirs: Collection[str] = ()
+        #: The text of the last event with content, if that is a model's answer.
+        self.last_said: str | None = None
         #: The routes of nodes that had finished before this resume, by their paths.
         self.finished: dict[str, Any] = {}
         #: An error that is no node's failure, for the flowc runner to raise.
@@ -77,10 +86,11 @@ class Invocation(Level):
         self._working: set[asyncio.Task[Any]] = set()
         #: Of the nodes at work, the outermost first.
         self._outboxes: dict[Outbox, None] = {}
-        #: Done once ADK has stored the next event, for the calls whose results wait for that.
-        self._savers: list[asyncio.Future[None]] = []
+        #: How many pieces ADK has stored, and the calls that wait until it has so many.
+        self._stored = writer.size
+        self._savers: deque[tuple[int, asyncio.Future[None]]] = deque()
         # Each resume adds to the log before any node runs, so no id comes twice.
-        self._run_ids = map(f"r{writer.size}_{{}}".format, itertools.count(1))
+        self._run_ids = map(str, itertools.count(writer.size * 10**6 + 1))
 
     @property
     def tag(self) -> str:
@@ -91,13 +101,11 @@ class Invocation(Level):
     def tag(self, tag: str) -> None:
         self.writer.heading["tag"] = tag
 
-    def refuse(self, ids: Iterable[str], why: object) -> None:
-        """The run asks again, and says why."""
-        self._refusals = dict.fromkeys(ids, f"{messages.NONE_ACCEPTED} {why}")
-
     def enter(self, ctx: Context) -> None:
-        """Starts the run, in the context of the workflow."""
+        """Takes its place in the context of the workflow."""
         entered_levels(ctx)[ctx.node_path] = self
+        self.workflow = ctx
+        self.fields = SessionFields(self.run, ctx, self.theirs, not self.resumed)
         self.writer.marker = marker_of(self.run.graph, ctx)
         if isinstance(ctx.get_invocation_context().session_service, InMemorySessionService):
             self.turn = nullcontext()
@@ -105,13 +113,21 @@ class Invocation(Level):
             self.run.session.save = self._save
             if not self.driven:  # once ADK has cancelled a node, it may soon resume it
                 self.run.session.late_results = LateResults(after_halt=LINGER)
-        self._workflow = ctx
         self.run.session.native = self._native
+
+    def start(self) -> None:
         if self.run.status == "done":  # ADK only replays it
             self.release()
             return
         self.run.session.sinks.append(self._note)
-        self.supersteps.start(self.replies)
+        trace(self.run, traced_by_engine=("run", "subflow", "visit"))
+        with compat.in_span_of(self.workflow):
+            self.supersteps.start(self.replies)
+
+    @property
+    def is_settled(self) -> bool:
+        """A flowc runner may cancel a node's work, which must then be in a task of its own."""
+        return not (self.driven or self._records)
 
     def release(self) -> None:
         if self.claim:
@@ -124,13 +140,30 @@ class Invocation(Level):
 
     def _note(self, record: Record) -> None:
         self._records.append(record)
+        self.fields.note(record)
         if self._timer is None and self.durable:
             self._timer = asyncio.get_running_loop().call_later(_GATHER, self._fall_due)
 
     async def _save(self) -> None:
-        self._savers.append(saved := asyncio.get_running_loop().create_future())
-        self._wake_a_node()
-        await saved
+        if (size := self.writer.size + bool(self._records)) > self._stored:
+            self._savers.append((size, saved := asyncio.get_running_loop().create_future()))
+            if self._records:
+                self._fall_due()
+            await saved
+
+    @contextmanager
+    def storing(self, event: T) -> Iterator[T]:
+        """Around the `yield` of the latest event. ADK comes back for more once it has stored it."""
+        size = self.writer.size
+        try:
+            yield event
+        except BaseException:
+            self._fall_due()  # a nested node may be broken off while others wait for this
+            raise
+        self._stored = max(size, self._stored)
+        while self._savers and self._savers[0][0] <= size:
+            if not (saved := self._savers.popleft()[1]).done():
+                saved.set_result(None)
 
     def new_run_id(self) -> str:
         """For a nested workflow, which ADK must never replay."""
@@ -144,18 +177,10 @@ class Invocation(Level):
         # A thread or a task that the node's code did not start has none of its context variables.
         name = re.split(r"[/\[]", path, maxsplit=1)[0]
         found = (outbox for outbox in self._outboxes if outbox.name == name)
-        return next(found, None) or Outbox(self._workflow, name)
+        return next(found, None) or Outbox(self.workflow, name)
 
     def _native(self) -> Context:
         return self.outbox_of("").ctx
-
-    def stream(self, event: FlowEvent) -> None:
-        """A listener that hands tokens and progress to the ADK node that they come from."""
-
-        async def streamed() -> Event:
-            return messages.partial_event(event)
-
-        self.outbox_of(event.path).post(streamed)
 
     async def stoppable(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Does work that `cancel` stops. ADK's own tasks go on, to store what had finished."""
@@ -175,30 +200,29 @@ class Invocation(Level):
             task.cancel()
 
     async def attend(self, outbox: Outbox, task: asyncio.Task[Any]) -> AsyncGenerator[Any, None]:
-        """Until the task is done, yields what the node posts and what needs to be stored."""
+        """Until the task is done, yields what the node posts and what needs to be stored.
+
+        It may leave one event in the outbox, to go with the node's last.
+        """
         self._outboxes[outbox] = None
         task.add_done_callback(outbox.wake)
-        waiting, savers = outbox.waiting, []
+        waiting = outbox.waiting
         try:
-            while waiting or not task.done():
+            while not task.done() or len(waiting) > 1 or any(map(callable, waiting)):
                 if waiting and callable(streamed := waiting[0]):
                     waiting.popleft()
                     yield await streamed()
-                elif waiting or self.due or self._savers:
+                elif waiting or self.due:
                     await self.catch_up()
-                    savers, self._savers = self._savers, []
-                    # ADK comes back for more once it has stored this.
-                    yield self.event(onto=outbox.take_event())
-                    while savers:
-                        if not (saved := savers.pop(0)).done():
-                            saved.set_result(None)
+                    if waiting or self.due:  # or another node has just seen to it
+                        with self.storing(self.event(onto=outbox.take_event())) as event:
+                            yield event
                 else:
                     await outbox.woken()
         finally:
             del self._outboxes[outbox]
-            self._savers += savers  # a nested node may be broken off while others go on
-            if self._savers or self.due:
-                self._wake_a_node()
+            if self.due:
+                self._fall_due()
             if task.cancel():
                 await asyncio.wait([task])
 
@@ -215,7 +239,7 @@ class Invocation(Level):
                 if self.run.status == "running" and not self.run.pending:
                     self.run.end(asyncio.CancelledError())
                 self.event()
-                await salvage(self._workflow, node, self.writer)
+                await salvage(self.workflow, node, self.writer)
             raise
         finally:
             self._nodes -= 1
@@ -241,25 +265,25 @@ class Invocation(Level):
         event = onto or Event(actions=EventActions(route=route))
         if records or route is not None:  # ADK replays each route, so none may go missing
             self.writer.write(event, records, **notes)
+            if not (self.driven or self.storing_end):
+                self.fields.write_changes(event)
         return event
 
-    def stop(self, ctx: Context, halt: Halt | None = None) -> Event:
+    def stop(self, halt: Halt | None = None) -> Event:
         """Ends the run, and gives the event that says how."""
         self.storing_end = True
         self.run.end(halt)
         is_plain = isinstance(halt, Paused) and not takes_secrets(self.run)
-        notes: dict[str, Any] = {messages.PLAIN_REPLIES: True} if is_plain else {}
+        notes: dict[str, Any] = {PLAIN_REPLIES: True} if is_plain else {}
         event = self.event(NEXT if halt is None else None, **notes)
         if self.claim:
             self.claim.last_event = event.id
-        report(event, ctx, self.run, halt, self._refusals, tag=self.tag, driven=self.driven)
+        report(event, self, halt)
         return event
 
     def _fall_due(self) -> None:
+        """Has a node store the records: the caller's own, which may have an event for them."""
         self.due = True
-        self._wake_a_node()
-
-    def _wake_a_node(self) -> None:
-        for outbox in self._outboxes:
+        outbox = current_outbox.get()
+        if outbox := outbox if outbox in self._outboxes else next(iter(self._outboxes), None):
             outbox.wake()
-            break

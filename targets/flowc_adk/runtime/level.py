@@ -27,12 +27,17 @@ class Level(ABC):
         self.invocation, self.supersteps, self.drawing = invocation, supersteps, drawing
 
     @abstractmethod
-    def stop(self, ctx: Context, halt: Halt | None = None) -> Event | None:
+    def stop(self, halt: Halt | None = None) -> Event | None:
         """Ends the flow, and gives its last event."""
 
     @abstractmethod
     def break_down(self, error: Exception) -> None:
         """Deals with an error that is no node's failure."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a node need not stand by. In a sub-flow, the node that runs it does."""
+        return True
 
     def at_work(self, node: Context) -> AbstractAsyncContextManager[None]:
         """Stands around each node."""

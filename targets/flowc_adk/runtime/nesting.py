@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from functools import lru_cache
 
-from google.adk import Context, Event
+from google.adk import Event
 from google.adk.workflow import START, Workflow
 
 from flowc.engine import Frame, FrameSteps, Halt
@@ -27,7 +27,7 @@ class _Nested(Level):
     #: What the sub-flow's caller is to raise.
     error: BaseException | None = None
 
-    def stop(self, ctx: Context, halt: Halt | None = None) -> Event | None:
+    def stop(self, halt: Halt | None = None) -> Event | None:
         self.error = self.error or halt
         return None if halt else self.invocation.event(NEXT)
 

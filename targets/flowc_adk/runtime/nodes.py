@@ -15,7 +15,7 @@ from flowc.engine import HALTS, FlowGraph, all_of, ready_among
 from flowc_adk.compile.names import node_name
 from flowc_adk.runtime.drawing import ANY, NEXT, DrawnFlow, miswired
 from flowc_adk.runtime.level import Level, level_of
-from flowc_adk.runtime.outbox import Outbox, current_outbox
+from flowc_adk.runtime.outbox import Outbox, add_to, current_outbox
 
 
 class Worker(Node):
@@ -41,16 +41,20 @@ class Worker(Node):
         """Its name in the flow. A helper has one that no node can have."""
         return f"<{self.name}>"
 
+    def is_silent(self, level: Level) -> bool:
+        """Whether nothing can need an event of this node's while it works."""
+        return False
+
     async def work(self, level: Level, ctx: Context) -> None:
         raise NotImplementedError
 
-    def conclude(self, level: Level, ctx: Context) -> Event | None:
+    def conclude(self, level: Level) -> Event | None:
         """The node's last event. By default, it ends the superstep."""
         frame, drawing = level.supersteps.frame, level.drawing
         level.supersteps.commit()
         ready = ready_among(frame.graph, frame.position.pending)
         if not ready and drawing.is_last(self.name):
-            return level.stop(ctx)
+            return level.stop()
         return level.invocation.event(drawing.route(self.name, ready))
 
     async def run_node_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Any, None]:
@@ -61,20 +65,31 @@ class Worker(Node):
         async with level.at_work(ctx):
             if invocation.due:
                 await invocation.catch_up()
-                yield invocation.event()
-            outbox = Outbox(ctx, level.supersteps.frame.path + self.flow_name)
-            task = asyncio.create_task(self._work_for(outbox, level))
-            async with aclosing(invocation.attend(outbox, task)) as events:
-                async for event in events:
+                with invocation.storing(invocation.event()) as event:
                     yield event
+            done: asyncio.Future[None]
+            if self.is_silent(level):
+                outbox, done = None, await self._work_here(level, ctx)
+            else:
+                outbox = Outbox(ctx, level.supersteps.frame.path + self.flow_name)
+                done = task = asyncio.create_task(self._work_for(outbox, level))
+                async with aclosing(invocation.attend(outbox, task)) as events:
+                    async for posted in events:
+                        yield posted
             async with invocation.turn:
                 await invocation.catch_up()
                 try:
-                    last = self._last_event(level, ctx, task)
+                    last = self._last_event(level, done)
                 except Exception as error:
                     level.break_down(error)
                     return
-                yield last
+                if outbox and (posted := outbox.take_event()):
+                    if last is None or last.content:
+                        yield posted
+                    else:
+                        add_to(last, posted)
+                with invocation.storing(last):
+                    yield last
                 level.last_event_stored()
         if level is invocation and invocation.run.error and not invocation.driven:
             raise invocation.run.error
@@ -83,20 +98,32 @@ class Worker(Node):
         current_outbox.set(outbox)
         await self.work(level, outbox.ctx)
 
-    def _last_event(self, level: Level, ctx: Context, task: asyncio.Task[Any]) -> Event | None:
+    async def _work_here(self, level: Level, ctx: Context) -> asyncio.Future[None]:
+        """Saves the cost of a task."""
+        done = asyncio.get_running_loop().create_future()
+        try:
+            await self.work(level, ctx)
+            done.set_result(None)
+        except (Exception, *HALTS) as error:
+            done.set_exception(error)
+        if (task := asyncio.current_task()) and task.cancelling():  # the node has swallowed that
+            raise asyncio.CancelledError from done.exception()
+        return done
+
+    def _last_event(self, level: Level, task: asyncio.Future[None]) -> Event | None:
         if level.invocation.canceled and task.cancelled():
             return level.invocation.event()
         try:
             task.result()
-            return self.conclude(level, ctx)
+            return self.conclude(level)
         except HALTS as halt:
-            return level.stop(ctx, halt)
+            return level.stop(halt)
 
 
 class FlowNode(Worker):
     #: Its name in the flow, if ADK reserves that.
     renamed_from: str | None = None
-    #: `adk web` draws the `graph` of a node's sub-flow, the `nodes` of several, and its `tools`.
+    #: `adk web` draws a sub-flow's `graph`, or an Agent's `tools` and their workflows as `nodes`.
     graph: Any = Field(default=None, repr=False)
     nodes: list[Workflow] | None = Field(default=None, repr=False)
     tools: list[str] | None = None
@@ -123,6 +150,11 @@ class FlowNode(Worker):
     @property
     def runs(self) -> Collection[str]:
         return (self.flow_name,)
+
+    def is_silent(self, level: Level) -> bool:
+        graph = level.supersteps.frame.graph
+        node = graph.nodes.get(self.flow_name)
+        return bool(node and not (node.takes_context or graph.gates) and level.is_settled)
 
 
 def _tool_name(tool: Any) -> str:
@@ -157,7 +189,7 @@ class Sibling(FlowNode):
 
         await level.stoppable(visit)
 
-    def conclude(self, level: Level, ctx: Context) -> Event:
+    def conclude(self, level: Level) -> Event:
         return level.invocation.event(NEXT)
 
 
@@ -173,7 +205,7 @@ class Pause(Worker):
     async def work(self, level: Level, ctx: Context) -> None:
         await level.stoppable(level.supersteps.open)
 
-    def conclude(self, level: Level, ctx: Context) -> Event:
+    def conclude(self, level: Level) -> Event:
         return level.invocation.event(NEXT)
 
 

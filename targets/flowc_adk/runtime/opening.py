@@ -9,24 +9,30 @@ from google.adk import Context
 
 from flowc.engine import (
     Begin,
+    FlowGraph,
+    InputError,
     Options,
     Record,
     Resume,
     ResumeError,
     RunLog,
     ThreadBusy,
+    Values,
     changed_flow,
     digest,
     open_run,
     request_tag,
 )
-from flowc_adk.runtime import messages
+from flowc_adk.runtime import compat, forms, requests
 from flowc_adk.runtime.claims import Claim
+from flowc_adk.runtime.inputs import Input, chat_history
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.level import entered_levels
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.refusals import with_status
 from flowc_adk.runtime.sealed_messages import unsealed_input, unsealed_response
 from flowc_adk.runtime.session_runs import SessionRuns
+from flowc_adk.runtime.session_state import caller_state
 
 #: The key of `RunConfig.custom_metadata` for what a runner calls `rerun`.
 RERUN = "flowc_rerun"
@@ -41,7 +47,8 @@ async def open_invocation(program: Program, ctx: Context, given: Any) -> Invocat
         options, runs = await program.deployment.options(), SessionRuns(program.graph, ctx)
         if await claim.is_outdated(runs.marker.key):
             error = ResumeError if runs.own.size else ThreadBusy
-            raise error("Another message has just moved this session on. Nothing was run.")
+            moved = "Another message has just moved this session on. Nothing was run."
+            raise with_status(error(moved))
         if runs.own.size:
             invocation = await _resume(program, options, ctx, runs)
         else:
@@ -52,7 +59,7 @@ async def open_invocation(program: Program, ctx: Context, given: Any) -> Invocat
         claim.expect_no_node()
     invocation.claim = claim
     invocation.run.target = "adk"
-    invocation.run.session.streams.append(invocation.stream)
+    invocation.asking.has_forms = forms.are_safe(ctx)
     return invocation
 
 
@@ -64,17 +71,38 @@ async def _begin(
     log = await runs.thread_log(options.sealer) if graph.remember else None
     # The same id if the process dies before anything is stored, for idempotency keys' sake.
     run_id = program.deployment.run_id(f"run_{digest([ctx.invocation_id, ctx.node_path], 12)}")
-    input = messages.read_input(graph, unsealed_input(program, ctx, given))
-    run = open_run(graph, options, log, Begin(input, run_id, program.forces), _HOW_TO_FORCE).run
+    reading = Input(graph, await caller_state(graph, ctx, runs), _remembered(graph, log))
+    try:
+        order = Begin(reading.read(unsealed_input(program, ctx, given)), run_id, program.forces)
+        run = open_run(graph, options, log, order, _HOW_TO_FORCE).run
+    except InputError as error:
+        if compat.is_outermost(ctx) and reading.is_plain_text:
+            runs.check_none_is_paused()
+        if taken := ", ".join(reading.from_state):
+            raise InputError(f"{error} (The session's state gave {taken}.)") from None
+        raise
     # With what it was carried over, the run's log needs none before it.
     carried: list[Record] = [log.carried_over(graph).snapshot()] if log else []
     invocation = program.invocation(run, runs.own, [*carried, run.first_record()])
+    invocation.theirs = reading.theirs
     if log:
         invocation.writer.heading["carries"] = True
     # Another flow in this ADK invocation, or another run, may have stored nothing yet.
     if not await runs.is_first() or entered_levels(ctx) or claim.has_company:
         invocation.tag = request_tag(run.id)
     return invocation
+
+
+def _remembered(graph: FlowGraph, log: RunLog | None) -> Values:
+    """The fields that the thread carries over. Only a history has its value, as JSON."""
+    if not (earlier := log and log.carried_over(graph).earlier):
+        return {}
+    values, decode = dict.fromkeys(earlier["values"]), graph.schema.codec.decode_leniently
+    for name in values.keys() & {*graph.histories, chat_history(graph)}:
+        if graph.schema.fields[name].kind in ("replace", "last"):  # any other is merged onto
+            drafts = decode(earlier.get("drafts", {})).get(name, ())
+            values[name] = [*(decode(earlier["values"][name]) or ()), *drafts]
+    return values
 
 
 async def _resume(
@@ -86,10 +114,13 @@ async def _resume(
     run, refitting = open_run(program.graph, options, log, order, _HOW_TO_FORCE)
     _check_can_go_on(program, runs, log)
     invocation = program.invocation(run, runs.own, refitting)
+    invocation.theirs = (await caller_state(program.graph, ctx, runs)).values
+    events = [event for event in runs.events if event.invocation_id == ctx.invocation_id]
+    invocation.asking.recall(events, log.tag)
     responses = _responses(program, ctx, runs)
     if not log.tag and runs.is_asked_by_another(responses):
         invocation.tag = request_tag(run.id)
-        invocation.refuse(responses, _AMBIGUOUS)
+        invocation.asking.refuse(responses, _AMBIGUOUS)
     else:
         await _take_replies(invocation, _untagged(responses, log.tag))
     return invocation
@@ -116,7 +147,12 @@ def _responses(program: Program, ctx: Context, runs: SessionRuns) -> dict[str, A
         if event.author == "user" and event.invocation_id == ctx.invocation_id:
             given = event.get_function_responses()
             responses = {r.id: r.response for r in given if r.id and r.id in asked} | responses
-    return {id: unsealed_response(program, ctx, id, each) for id, each in responses.items()}
+    if len(ids := set(map(requests.first_id, responses))) < len(responses):
+        raise ResumeError(f"A request has two answers at once, among {sorted(ids)}. Send one.")
+    return {
+        requests.first_id(id): unsealed_response(program, ctx, id, each)
+        for id, each in responses.items()
+    }
 
 
 def _untagged(responses: Mapping[str, Any], tag: str) -> dict[str, Any]:
@@ -131,12 +167,12 @@ async def _take_replies(invocation: Invocation, responses: Mapping[str, Any]) ->
     run = invocation.run
     waiting = {request.id: request for request in run.pending}
     # After a mismatch in a replay, the same answers may come again. They have no effect.
-    run.check({id: messages.read_again(r) for id, r in responses.items() if id not in waiting})
+    run.check({id: requests.read_again(r) for id, r in responses.items() if id not in waiting})
     responses = {id: response for id, response in responses.items() if id in waiting}
     try:
-        replies = {id: messages.read_reply(reply, waiting[id]) for id, reply in responses.items()}
+        replies = {id: requests.read_reply(reply, waiting[id]) for id, reply in responses.items()}
         run.check(replies)
         await run.rehearse(replies)
         invocation.replies = replies
     except ResumeError as error:
-        invocation.refuse(responses, error)
+        invocation.asking.refuse(responses, error)

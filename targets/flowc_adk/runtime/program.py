@@ -7,7 +7,7 @@ from functools import cached_property
 
 from flowc.engine import Deployment, Record, Run, dumps, shape_of
 from flowc_adk.runtime.drawing import Drawing
-from flowc_adk.runtime.history import History, LogWriter
+from flowc_adk.runtime.history import HIDDEN_KEY, History, LogWriter
 from flowc_adk.runtime.invocation import Invocation
 
 
@@ -22,6 +22,8 @@ class Program:
     def invocation(self, run: Run, stored: History, unstored: Sequence[Record]) -> Invocation:
         heading = {"shape": self._shape, "wiring": self.drawing.digest}
         writer = LogWriter(stored, heading, run.session.options.sealer)
+        if self.graph.schema.outputs.keys() != self.graph.schema.fields.keys():
+            writer.key = HIDDEN_KEY
         invocation = Invocation(run, self.drawing, writer, unstored)
         if tag := stored.heading.get("tag"):
             invocation.tag = tag

@@ -12,10 +12,12 @@ from google.adk.agents import InvocationContext
 from google.adk.plugins import BasePlugin
 from google.genai import types
 
-from flowc.engine import FlowGraph, InputError, JsonData, MissingKey, ResumeError, is_sealed
-from flowc_adk.runtime import compat, messages
+from flowc.engine import FlowGraph, InputError, MissingKey, ResumeError, is_sealed
+from flowc_adk.runtime import compat, requests
 from flowc_adk.runtime.history import envelope_of
+from flowc_adk.runtime.inputs import Input, keys_in
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.session_state import CallerState
 
 #: The one key of a sealed message's JSON. It can be no field's name.
 SEALED = "flowc:sealed"
@@ -56,7 +58,8 @@ class SealSecrets(BasePlugin):
         if not (reply and reply.id and reply_may_hold_secret(invocation.session.events, reply)):
             return part
         whole = reply.model_dump(mode="json", include={"response"})["response"]
-        return messages.responding({reply.id: self._seal(invocation, reply.id, whole)})[0]
+        sealed = reply.model_copy(update={"response": self._seal(invocation, reply.id, whole)})
+        return types.Part(function_response=sealed)
 
     def _seal(self, invocation: InvocationContext, id: str, data: Any) -> dict[str, str]:
         text = json.dumps({"for": _purpose(invocation, id), "data": data})
@@ -69,19 +72,20 @@ def input_may_hold_secret(graph: FlowGraph, message: types.Content) -> bool:
     if not any(map(schema.may_take_secret, schema.fields)):
         return False
     try:
-        input = messages.read_input(graph, message)
+        keys = keys_in(message)
+        Input(graph, CallerState(), {}).read(message)
     except InputError:
         return True
-    return any(map(schema.may_take_secret, input.data if isinstance(input, JsonData) else input))
+    return any(map(schema.may_take_secret, keys))
 
 
 def reply_may_hold_secret(events: Iterable[Event], reply: types.FunctionResponse) -> bool:
     """A pause says if its replies are plain. One of format 1 does not, so those are sealed."""
-    if messages.is_bare_decision(reply.response):
+    if requests.is_bare_decision(reply.response):
         return False
     pauses = (e for e in events if reply.id in (e.long_running_tool_ids or ()))
     return any(
-        not each.get(messages.PLAIN_REPLIES) for each in filter(None, map(envelope_of, pauses))
+        not each.get(requests.PLAIN_REPLIES) for each in filter(None, map(envelope_of, pauses))
     )
 
 

@@ -21,6 +21,7 @@ from flowc.engine import (
 )
 from flowc_adk.runtime import compat
 from flowc_adk.runtime.history import CAUSES, MARKER, History, Marker, envelope_of, marked_sizes
+from flowc_adk.runtime.requests import asked_in, first_id
 
 _REFUSALS = {error.__name__ for error in (InputError, MissingKey, ThreadBusy)}
 
@@ -64,7 +65,7 @@ class SessionRuns:
 
     async def is_first(self) -> bool:
         """Whether no run of any flow has been in the session, not even one that was rewound."""
-        return not self._sizes and not any(map(envelope_of, await self._all_events()))
+        return not self._sizes and not any(map(envelope_of, await self.all_events()))
 
     async def check_is_new(self) -> None:
         """For a run of which no piece is to be seen: raises if it has begun all the same."""
@@ -72,7 +73,7 @@ class SessionRuns:
         if any(map(envelope_of, own_events(workflow, session.events))):
             raise ResumeError("This run has been rewound. Start a new one, with no invocation id.")
         if workflow.user_content is None and any(
-            map(envelope_of, own_events(workflow, await self._all_events()))
+            map(envelope_of, own_events(workflow, await self.all_events()))
         ):
             raise lost("the log of this run")
         # A client that retries the session's last invocation must not set a refused message off.
@@ -105,18 +106,25 @@ class SessionRuns:
             history = History(events, self._sizes.get(key, 0))
             past = (log := history.log(sealer)).progress
             if past.status == "paused":
-                raise ThreadBusy(f"Run {past.run_id} is paused in this session. Answer it first.")
+                raise _waiting(events)
             if past.status == "done" or history.heading.get("carries"):
                 return log
-        if len(self._runs(compat.unrewound(await self._all_events()))) > len(runs):
+        if len(self._runs(compat.unrewound(await self.all_events()))) > len(runs):
             raise lost("the log of the thread's earlier runs")
         return RunLog()
+
+    def check_none_is_paused(self) -> None:
+        """For a message that is no input. It may have been meant as an answer."""
+        for events in list(self._runs(self.events).values())[-1:]:
+            if events[-1].long_running_tool_ids:
+                raise _waiting(events)
 
     def is_asked_by_another(self, ids: Iterable[str]) -> bool:
         """Whether another run, which has no tag either, waits under one of these ids."""
         runs, ids = self._runs(self.events), set(ids)
         del runs[self.marker.run]
-        return any(not ids.isdisjoint(run[-1].long_running_tool_ids or ()) for run in runs.values())
+        waiting = (id for run in runs.values() for id in run[-1].long_running_tool_ids or ())
+        return not ids.isdisjoint(map(first_id, waiting))
 
     def _runs(self, events: Iterable[Event]) -> dict[str, list[Event]]:
         """The events that carry each run's pieces, the oldest run first."""
@@ -126,11 +134,21 @@ class SessionRuns:
                 runs.setdefault((event.invocation_id, path), []).append(event)
         return {_run_key(*where): of_run for where, of_run in runs.items()}
 
-    async def _all_events(self) -> list[Event]:
+    async def all_events(self) -> list[Event]:
         """With those that the caller has left out. Format 1 has no marker to tell of them."""
         invocation = self._workflow.get_invocation_context()
         is_trimmed = invocation.run_config and invocation.run_config.get_session_config
         return ((is_trimmed and await stored_session(invocation)) or self._session).events
+
+
+def _waiting(run: list[Event]) -> ThreadBusy:
+    pauses = [event for event in run if event.long_running_tool_ids]
+    requests = [asked["payload"] for asked in asked_in(pauses[-1:]).values()]
+    questions = " ".join(each["question"] or f"Approve {each['tool']}?" for each in requests)
+    return ThreadBusy(
+        f"A run in this session is paused, and waits for an answer: {questions} Text does not "
+        "answer it. Use the request's form, or send a function response. Nothing was run."
+    )
 
 
 def lost(what: str) -> LogGap:

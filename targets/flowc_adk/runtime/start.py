@@ -10,7 +10,9 @@ from google.adk import Context
 from google.adk.workflow import Node, Workflow
 from pydantic import Field
 
-from flowc_adk.runtime import compat
+from flowc.engine import InputError, ResumeError, ThreadBusy
+from flowc_adk.runtime import compat, refusals
+from flowc_adk.runtime.calls import CallObserver
 from flowc_adk.runtime.drawing import miswired
 from flowc_adk.runtime.invocation import Invocation
 from flowc_adk.runtime.nesting import run_nested
@@ -31,13 +33,24 @@ class Start(Node):
         assert workflow is not None
         if program is None or program.drawing.is_last(self.name):
             raise miswired(f"no edge leads from {self.name}")
-        handed_over = program.handed_over.get(ctx.invocation_id)
-        invocation = handed_over or await open_invocation(program, workflow, node_input)
+        invocation = program.handed_over.get(ctx.invocation_id)
+        try:
+            invocation = invocation or await open_invocation(program, workflow, node_input)
+        except (InputError, ResumeError, ThreadBusy) as refusal:
+            # Only an error keeps an outer workflow or agent from going on.
+            if not (refusals.takes_a_reply(refusal) and compat.is_outermost(workflow)):
+                raise refusals.with_status(refusal) from None
+            yield refusals.as_reply(refusal)
+            compat.stop_workflow()
         if invocation.resumed:
             _note_finished_nodes(invocation, workflow)
-        invocation.run.session.drive_subflow = partial(run_nested, invocation)
         invocation.enter(workflow)
-        yield None
+        session = invocation.run.session
+        session.drive_subflow = partial(run_nested, invocation)
+        if not invocation.driven:  # a flowc runner's session has no client and no plugins
+            session.observers = [*session.observers, calls := CallObserver(invocation)]
+            session.streams.append(calls.stream)
+        invocation.start()
 
 
 def _note_finished_nodes(invocation: Invocation, workflow: Context) -> None:

@@ -36,7 +36,7 @@ def build(**options: Any) -> Workflow:
         State,
         merges={"configurable": Merge.replace, "trail": Merge.append},
     )
-    State_node = nodes.node("State", first, to=["a2", "a10"])
+    State_node = nodes.node("State", first)
     a2_node = nodes.sibling("a2", left)
     a10_node = nodes.sibling("a10", right)
     class_node = nodes.node("class", further)

@@ -36,7 +36,7 @@ def build(**options: Any) -> Workflow:
         Trip,
         merges={"n": Merge.replace, "trail": Merge.append},
     )
-    first_node = nodes.node("first", first, to=["left", "right", "further"])
+    first_node = nodes.node("first", first)
     left_node = nodes.sibling("left", left)
     right_node = nodes.sibling("right", right)
     further_node = nodes.sibling("further", further, to=["last"])

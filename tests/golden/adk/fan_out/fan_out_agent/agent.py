@@ -32,7 +32,7 @@ def build(**options: Any) -> Workflow:
     Unless they are given, `executor` and `deps` are those in `WIRING`.
     """
     nodes = Nodes("fan_out", Trip, merges={"n": Merge.replace, "trail": Merge.append})
-    first_node = nodes.node("first", first, to=["right", "left"])
+    first_node = nodes.node("first", first)
     right_node = nodes.sibling("right", right)
     left_node = nodes.sibling("left", left)
     last_node = nodes.node("last", last)
