@@ -129,8 +129,8 @@ class Conductor:
             _release(line, list(line))
         root = self.branches.root
         for task in self.branches.live.keys() - {root.task}:
-            if task:  # or asyncio would log the pause, if the node does not await the task
-                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            if task:
+                hush(task)
         if root.state == "free" and root.task and self.idleness.waits_for_signal(root):
             self.cancelled_root = root.task.cancel()  # no error of a branch would ever reach it
 
@@ -277,6 +277,11 @@ class Conductor:
         for call, key in pairs:
             self._scope.assign(call, key)
         return _release(self.unmatched, [call for call, _ in pairs])
+
+
+def hush(task: asyncio.Task[Any]) -> None:
+    """Or asyncio would log the pause that unwinds it, if the node does not await the task."""
+    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
 
 
 def _ignore() -> None:

@@ -79,6 +79,8 @@ class Idleness:
             activity = self._activity(branch, suspension(branch.task), branch in parents)
             if activity is Activity.LOCKED:
                 self.locked.append(branch.path)
+                if any(owns(path, [branch.path]) and path != branch.path for path in awaited or ()):
+                    activity = Activity.UNSURE  # the branch that waits for it has calls to come
             elif activity in (Activity.BUSY, Activity.LOOPS) and owns(branch.path, awaited or ()):
                 return False
             if quiet < _PATIENCE[activity][awaited is not None] and busy < BUSY_LIMIT:
@@ -124,7 +126,7 @@ class Idleness:
         return branch.task is not None and _is_signal(suspension(branch.task))
 
     def _activity(self, branch: Branch, place: Suspension, has_branches: bool) -> Activity:
-        if not place.frames:
+        if not place.frames or (place.future and place.future.done()):  # it is about to go on
             return Activity.BUSY
         module, function = _names(place.frames[-1])
         in_anyio = _is_in_anyio(place)

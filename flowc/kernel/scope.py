@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 
 from flowc.errors import ApprovalDenied, FlowError, InvalidUpdate, ReplayError
 from flowc.kernel.calls import Call, refuse_confusion
-from flowc.kernel.conductor import Conductor
+from flowc.kernel.conductor import Conductor, hush
 from flowc.kernel.entries import Entries
 from flowc.kernel.journal import Entry
 from flowc.kernel.raised import dump_error, load_error, masked_error
@@ -58,7 +58,10 @@ class Scope(Entries):
         return Conductor(self, self._owner)
 
     def spawn(self, coroutine: Any, create: Callable[[], Task]) -> Task:
-        return self._conductor.branches.spawn(coroutine, create)
+        task = self._conductor.branches.spawn(coroutine, create)
+        if self._conductor.stopped:
+            hush(task)
+        return task
 
     # Calls
 

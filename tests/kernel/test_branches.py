@@ -69,6 +69,33 @@ async def test_a_semaphore_lets_through_as_many_requests_as_it_has_places(pay, p
     assert (await approving_all(node), paid) == (([10, 20, 30], [2, 1]), [1, 2, 3])
 
 
+async def test_calls_that_follow_a_locked_branch_are_waited_for(pay, paid):
+    async def hold(lock):
+        async with lock:
+            await asyncio.sleep(0.1)
+
+    async def mail(n):
+        paid.append(-n)
+
+    async def node(state, ctx):
+        async def locked():
+            async with lock:
+                await ctx.call(mail, n=1)
+
+        async def mailing():
+            await asyncio.gather(hold(lock), locked())
+            await ctx.call(mail, n=2)
+
+        async def paying():
+            await asyncio.sleep(0 if paid else 0.3)
+            await ctx.call(pay, n=3)
+
+        lock = asyncio.Lock()
+        await asyncio.gather(mailing(), paying())
+
+    assert (await approving_all(node), paid) == ((None, [1]), [-1, -2, 3])
+
+
 async def test_workers_that_share_a_queue(pay, paid, caplog):
     async def node(state, ctx):
         async def work():
