@@ -38,7 +38,7 @@ from flowc.engine import (
 )
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.messages import as_langchain, shown_messages
-from flowc_langgraph.runtime.model_runs import ModelRun, aside
+from flowc_langgraph.runtime.model_runs import ModelRun, aside, handlers_in, is_traced
 from flowc_langgraph.runtime.program import Program
 from flowc_langgraph.runtime.transcripts import Transcripts
 
@@ -54,15 +54,17 @@ class Callbacks(Observer):
 
     async def call(self, call: ToolCall, proceed: Proceed[Any]) -> Any:
         config = var_child_runnable_config.get()
-        if not (config and _handlers(config)):
+        if not (config and handlers_in(config)):
             return await proceed()
         if call.tool.kind == "model" and isinstance(call.args.get("messages"), list):
             return await self._model_call(call, config, proceed)
+        if all(map(compat.is_message_stream, handlers_in(config))):
+            return await proceed()
         return await self._tool_call(call, config, proceed)
 
     async def item(self, ctx: Context, proceed: Proceed[Any]) -> Any:
         config = var_child_runnable_config.get()
-        if not config or all(map(compat.is_a_stream, _handlers(config))):
+        if not (config and is_traced(config)):
             return await proceed()
         name = ctx.path.rpartition("/")[2]
         run = await aside(_manager(config).on_chain_start(None, {}, name=name))
@@ -172,10 +174,6 @@ def _pass_on(event: Event) -> None:
             run.token(str(event.data))
         elif event.data == DISCARDED:
             run.discard(DISCARDED)
-
-
-def _handlers(config: RunnableConfig) -> list[Any]:
-    return getattr(config.get("callbacks"), "handlers", [])
 
 
 def _manager(config: RunnableConfig) -> AsyncCallbackManager:

@@ -18,7 +18,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -188,11 +188,15 @@ def is_a_stream(handler: object) -> bool:
     return isinstance(handler, StreamMessagesHandler | StreamToolCallHandler)
 
 
+def is_message_stream(handler: object) -> TypeGuard[StreamMessagesHandler]:
+    return isinstance(handler, StreamMessagesHandler)
+
+
 def stream_messages(node_config: RunnableConfig, messages: list[BaseMessage]) -> None:
     """Puts messages in the `messages` stream, as if the node had returned them."""
     metadata = node_config["metadata"]
     for handler in getattr(node_config.get("callbacks"), "handlers", ()):
-        if isinstance(handler, StreamMessagesHandler):
+        if is_message_stream(handler):
             id, name = uuid.uuid4(), metadata["langgraph_node"]
             handler.on_chain_start({}, {}, run_id=id, metadata=metadata, name=name)
             handler.on_chain_end(messages, run_id=id)

@@ -19,6 +19,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from flowc.engine import Json, Secrets, ToolCall, as_message, as_reply, in_node, shown, task_owner
+from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.messages import as_langchain, shown_messages
 
 T = TypeVar("T")
@@ -33,6 +34,15 @@ def aside(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     context.run(task_owner.set, None)
     context.run(in_node.set, False)
     return context.run(asyncio.create_task, work)
+
+
+def handlers_in(config: RunnableConfig) -> list[Any]:
+    return getattr(config.get("callbacks"), "handlers", [])
+
+
+def is_traced(config: RunnableConfig) -> bool:
+    """Whether any callback handler listens, besides those of LangGraph's own streams."""
+    return not all(map(compat.is_a_stream, handlers_in(config)))
 
 
 class _Echo(BaseChatModel):
@@ -76,7 +86,9 @@ class ModelRun:
         self, call: ToolCall, config: RunnableConfig, secrets: Secrets, next_id: Callable[[], Any]
     ) -> None:
         self._call, self._config, self._secrets, self._next_id = call, config, secrets, next_id
-        self._request: Json = shown(secrets.redact_within(call.args, afresh=True))
+        self._request: Json = {"messages": []}
+        if is_traced(config):  # streams have no use for the prompt, which may be long
+            self._request = shown(secrets.redact_within(call.args, afresh=True))
         self._tasks: list[asyncio.Task[Any]] = []
         self._started: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._begin_message()
@@ -90,12 +102,13 @@ class ModelRun:
 
     def token(self, text: str) -> None:
         """The end of the text is held back for as long as it may be the start of a secret."""
-        text = self._secrets.redact_within(self._held + text)
-        end = len(text) - self._secrets.undecided(text)
-        self._held = text[end:]
-        if end:
-            self._said.append(text[:end])
-            self._queue.put_nowait(AIMessageChunk(content=text[:end], id=self._id))
+        if self._secrets.exist():
+            text = self._secrets.redact_within(self._held + text)
+            end = len(text) - self._secrets.undecided(text)
+            text, self._held = text[:end], text[end:]
+        if text:
+            self._said.append(text)
+            self._queue.put_nowait(AIMessageChunk(content=text, id=self._id))
 
     def discard(self, why: str) -> None:
         """What has been said is no part of the reply, which comes as a new message."""
@@ -107,7 +120,7 @@ class ModelRun:
             reply = as_reply(result)
         except (ValueError, TypeError):  # whoever reads the result decides what that means
             return await self.fail(ValueError("The result is no model's reply."))
-        position = len(self._request["messages"])
+        position = len(self._call.args["messages"])
         message = self._secrets.redact_within(as_message(reply, position), afresh=True)
         if not message["content"].startswith("".join(self._said)):
             self.discard("The model's reply was replaced.")
