@@ -120,22 +120,10 @@ async def hand_add_one(node_input: int):
     return node_input + 1
 
 
-def hand_child(name):
-    steps = [node(hand_add_one, name=step) for step in "abc"]
-    return Workflow(name=name, edges=[(START, *steps)])
-
-
 def sub_flows(size):
-    """A chain of sub-flows with three nodes each."""
-
-    async def zero():
-        return 0
-
-    async def result(node_input: int):
-        return {"n": node_input}
-
-    children = [hand_child(f"s{i}") for i in range(size)]
-    hand = Workflow(name="outer", edges=[(START, zero, *children, result)])
+    """A chain of sub-flows with three nodes each, which keep a count in the state."""
+    children = [hand_chain(3).model_copy(update={"name": f"s{i}"}) for i in range(size)]
+    hand = Workflow(name="outer", edges=[(START, *children)])
     child = SubFlow(chained("child", a=add_one, b=add_one, c=add_one))
     return hand, chained("outer", **{f"s{i}": child for i in range(size)}), "n", 3 * size
 
@@ -155,7 +143,9 @@ def mapped(size, hand_worker, child, output):
 
 def mapped_sub_flows(size):
     child = chained("child", a=add_one, b=add_one, c=add_one)
-    return *mapped(size, hand_child("child"), child, lambda s: s.n), list(range(3, size + 3))
+    steps = [node(hand_add_one, name=step) for step in "abc"]
+    hand = Workflow(name="child", edges=[(START, *steps)])
+    return *mapped(size, hand, child, lambda s: s.n), list(range(3, size + 3))
 
 
 async def look_up(n: int) -> str:
