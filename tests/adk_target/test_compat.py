@@ -136,21 +136,25 @@ async def test_a_stale_session_takes_events_once_it_has_adopted_the_revision(tmp
         assert [event.author for event in (await chat.session()).events] == ["other", "own"]
 
 
-async def test_another_context_of_a_node_runs_children_under_the_same_path():
-    async def child():
+async def test_a_child_in_a_context_of_ours_runs_as_one_that_adk_runs():
+    child = around(node(lambda: "done", name="leaf"), name="child")
+
+    async def by_adk(ctx):
+        await ctx.run_node(child, use_sub_branch=True)
         return "done"
 
-    @node(rerun_on_resume=True)
-    async def parent(ctx):
-        again = Context(ctx.get_invocation_context(), **compat.place_of(ctx))
-        return await again.run_node(child), ctx.parent_ctx.node_path
+    async def by_us(ctx):
+        own = Context(**compat.place_within(ctx, child, "1"))
+        assert [event async for event in child.run(ctx=own, node_input=None)] == []
+        return "done"
 
-    await (chat := Chat(around(parent))).send("go")
-    assert [event.node_info.path for event in chat.events] == [
-        "flow@1/parent@1/child@1",
-        "flow@1/parent@1",
-    ]
-    workflow = SimpleNamespace(node_path=chat.events[-1].output[1])
+    for parent in (by_adk, by_us):
+        await (chat := Chat(around(node(parent, name="parent", rerun_on_resume=True)))).send("go")
+        assert [(event.author, event.node_info.path, event.branch) for event in chat.events] == [
+            ("child", "flow@1/parent@1/child@1/leaf@1", "child@1"),
+            ("flow", "flow@1/parent@1", None),
+        ]
+    workflow = SimpleNamespace(node_path="flow@1")
     assert [compat.is_from_a_child(event, workflow) for event in chat.events] == [False, True]
 
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, cast
 
 from google.adk import Context, Event
 from google.adk.sessions import Session
+from google.adk.workflow import BaseNode
 from google.adk.workflow._errors import NodeInterruptedError
 from google.genai import types
 from opentelemetry import context
@@ -45,18 +46,19 @@ def is_from_a_child(event: Event, workflow: Context) -> bool:
     return event.node_info.path.count("/") == workflow.node_path.count("/") + 1
 
 
-def place_of(node: Context) -> dict[str, Any]:
-    """The arguments for another `Context` of the same run of a node.
-
-    It has no parent, so ADK does not search the session for earlier runs of the nodes that it runs.
-    """
-    return {name: getattr(node, name) for name in ("node", "node_path", "run_id")}
+def place_within(node: Context, child: BaseNode, run_id: str) -> dict[str, Any]:
+    """The arguments for the `Context` of a node's child, on a branch of its own."""
+    invocation, segment = node.get_invocation_context(), f"{child.name}@{run_id}"
+    invocation.branch = f"{invocation.branch}.{segment}" if invocation.branch else segment
+    path = f"{node.node_path}/{segment}"
+    return {"invocation_context": invocation, "node": child, "node_path": path, "run_id": run_id}
 
 
 def callback_context(node: Context, function_call_id: str | None) -> Context:
     """For plugins. Its `agent_name` is the node's, and its `actions` are its own."""
     invocation = node.get_invocation_context().model_copy(update={"agent": node.node})
-    return Context(invocation, function_call_id=function_call_id, **place_of(node))
+    place = {name: getattr(node, name) for name in ("node", "node_path", "run_id")}
+    return Context(invocation, function_call_id=function_call_id, **place)
 
 
 @contextmanager

@@ -82,6 +82,8 @@ class Invocation(Level):
         #: How many nodes are at work.
         self._nodes = 0
         self._records = list(unstored)
+        #: When the records must go into an event, by the loop's clock.
+        self._due_at: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._working: set[asyncio.Task[Any]] = set()
         #: Of the nodes at work, the outermost first.
@@ -120,7 +122,7 @@ class Invocation(Level):
             self.release()
             return
         self.run.session.sinks.append(self._note)
-        trace(self.run, traced_by_engine=("run", "subflow", "visit"))
+        trace(self.run, traced_by_engine=("run", "visit"))
         with compat.in_span_of(self.workflow):
             self.supersteps.start(self.replies)
 
@@ -141,8 +143,18 @@ class Invocation(Level):
     def _note(self, record: Record) -> None:
         self._records.append(record)
         self.fields.note(record)
-        if self._timer is None and self.durable:
-            self._timer = asyncio.get_running_loop().call_later(_GATHER, self._fall_due)
+        if self._due_at is None and self.durable:
+            self._due_at = (loop := asyncio.get_running_loop()).time() + _GATHER
+            self._timer = self._timer or loop.call_at(self._due_at, self._look_at_the_time)
+
+    def _look_at_the_time(self) -> None:
+        """One timer serves many steps, as setting and cancelling one for each is costly."""
+        assert self._timer is not None
+        fired_at, self._timer = self._timer.when(), None
+        if self._due_at == fired_at:
+            self._fall_due()
+        elif self._due_at is not None:
+            self._timer = asyncio.get_running_loop().call_at(self._due_at, self._look_at_the_time)
 
     async def _save(self) -> None:
         if (size := self.writer.size + bool(self._records)) > self._stored:
@@ -255,13 +267,14 @@ class Invocation(Level):
     def last_event_stored(self) -> None:
         if self.storing_end:
             self.release()
+            if self._timer:  # or it would keep the run in memory a little longer
+                self._timer.cancel()
+                self._timer = None
         self.storing_end = False
 
     def event(self, route: Any = None, *, onto: Event | None = None, **notes: Any) -> Event:
         """An event that carries every record since the last. Yield it at once, to keep order."""
-        if self._timer is not None:
-            self._timer.cancel()
-        records, self._records, self._timer, self.due = self._records, [], None, False
+        records, self._records, self._due_at, self.due = self._records, [], None, False
         event = onto or Event(actions=EventActions(route=route))
         if records or route is not None:  # ADK replays each route, so none may go missing
             self.writer.write(event, records, **notes)

@@ -30,6 +30,10 @@ class Level(ABC):
     def stop(self, halt: Halt | None = None) -> Event | None:
         """Ends the flow, and gives its last event."""
 
+    def moving_on(self, route: Any) -> Event:
+        """The last event of a node that has finished."""
+        return self.invocation.event(route)
+
     @abstractmethod
     def break_down(self, error: Exception) -> None:
         """Deals with an error that is no node's failure."""
@@ -58,15 +62,9 @@ class Level(ABC):
 
 
 class LevelContext(Context):
-    """A node's context once more, from which it runs one sub-flow.
+    """That of a nested workflow. Its nodes' spans go under the span that it is made in."""
 
-    ADK puts a workflow's span under the one that was current when its caller's context was made.
-    For this one, that is the span of the Map's item or of the tool's call.
-    """
-
-    def __init__(self, node: Context, level: Level) -> None:
-        super().__init__(node.get_invocation_context(), **compat.place_of(node))
-        self.level = level
+    level: Level
 
 
 def entered_levels(ctx: Context) -> dict[str, Level]:

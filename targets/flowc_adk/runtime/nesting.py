@@ -7,9 +7,12 @@ begins at the first superstep that has work left.
 from __future__ import annotations
 
 import asyncio
+from contextlib import aclosing
 from functools import lru_cache
+from typing import Any
 
 from google.adk import Event
+from google.adk.events import EventActions
 from google.adk.workflow import START, Workflow
 
 from flowc.engine import Frame, FrameSteps, Halt
@@ -29,7 +32,13 @@ class _Nested(Level):
 
     def stop(self, halt: Halt | None = None) -> Event | None:
         self.error = self.error or halt
-        return None if halt else self.invocation.event(NEXT)
+        return None if halt else self.moving_on(NEXT)
+
+    def moving_on(self, route: Any) -> Event:
+        """In memory, the records can wait. Most are gone with the run's own step."""
+        if self.invocation.run.session.save:
+            return super().moving_on(route)
+        return Event(actions=EventActions(route=route))
 
     def break_down(self, error: Exception) -> None:
         self.error = error
@@ -44,16 +53,21 @@ async def run_nested(invocation: Invocation, frame: Frame) -> None:
     if frame.position.steps:
         workflow = drawing.beginning_at(await steps.open())
     level = _Nested(invocation, steps, drawing)
-    caller = LevelContext(invocation.outbox_of(frame.path).ctx, level)
+    node = invocation.outbox_of(frame.path).ctx
+    ctx = LevelContext(**compat.place_within(node, workflow, invocation.new_run_id()))
+    ctx.level = level
     try:
-        await caller.run_node(workflow, run_id=invocation.new_run_id(), use_sub_branch=True)
+        # Not through `run_node`, which would search the session for an earlier run of it.
+        async with aclosing(workflow.run(ctx=ctx, node_input=None)) as events:
+            async for _ in events:  # its nodes give theirs to ADK themselves
+                pass
     finally:
         task = asyncio.current_task()
         # An abort ends every workflow at once. It is no failure, and will reach this task too.
-        if compat.is_aborted(caller) and task and not task.cancelling():
+        if frame.position.pending and task and not task.cancelling() and compat.is_aborted(ctx):
             await asyncio.Event().wait()
-    if level.error:
-        raise level.error
+    if error := level.error or ctx.error:
+        raise error
     if pending := ", ".join(sorted(frame.position.pending)):
         raise miswired(f"{graph.name} ended before {pending}")
 

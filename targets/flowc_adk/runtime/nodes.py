@@ -55,7 +55,7 @@ class Worker(Node):
         ready = ready_among(frame.graph, frame.position.pending)
         if not ready and drawing.is_last(self.name):
             return level.stop()
-        return level.invocation.event(drawing.route(self.name, ready))
+        return level.moving_on(drawing.route(self.name, ready))
 
     async def run_node_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Any, None]:
         invocation = (level := level_of(ctx)).invocation
@@ -190,7 +190,7 @@ class Sibling(FlowNode):
         await level.stoppable(visit)
 
     def conclude(self, level: Level) -> Event:
-        return level.invocation.event(NEXT)
+        return level.moving_on(NEXT)
 
 
 class Pause(Worker):
@@ -206,7 +206,7 @@ class Pause(Worker):
         await level.stoppable(level.supersteps.open)
 
     def conclude(self, level: Level) -> Event:
-        return level.invocation.event(NEXT)
+        return level.moving_on(NEXT)
 
 
 class Merge(Worker):
