@@ -217,15 +217,15 @@ def growing(size):
 
 async def in_memory():
     workloads = [  # title, rounds, by hand, flow, field, result
-        ("Chain of 100", 7, hand_chain(100), on_flowc.chain_flow(100), "n", 100),
-        ("Loop of 1,000", 3, hand_loop(1000), on_flowc.loop_flow(1000), "n", 1000),
-        ("100 wide", 7, hand_wide(100), on_flowc.wide_flow(100), "items", list(range(100))),
+        ("Chain of 100", 25, hand_chain(100), on_flowc.chain_flow(100), "n", 100),
+        ("Loop of 1,000", 5, hand_loop(1000), on_flowc.loop_flow(1000), "n", 1000),
+        ("100 wide", 25, hand_wide(100), on_flowc.wide_flow(100), "items", list(range(100))),
         ("List growing to 1,000", 1, *growing(1000)),
         ("Map of 1,000", 3, hand_map(1000), on_flowc.map_flow(1000), "items", list(range(1000))),
-        ("30 sub-flows of 3 nodes", 7, *sub_flows(30)),
+        ("30 sub-flows of 3 nodes", 25, *sub_flows(30)),
         ("Map of 100 sub-flows of 3 nodes", 5, *mapped_sub_flows(100)),
         ("Map of 50 sub-flows with a tool and a model", 5, *research(50)),
-        ("Agent that calls 20 tools", 7, *agent(20)),
+        ("Agent that calls 20 tools", 25, *agent(20)),
     ]
     for title, rounds, hand, flow, field, expected in workloads:
         jobs = {"hand": job(hand, field), "generated": job(generated(flow), field)}

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from google.adk import Event
+from google.adk import Context, Event
 
 from flowc.engine import ApprovalDenied, FlowGraph, Halt, Json, Paused, Run, dumps, plain
 from flowc_adk.runtime import compat, requests
 from flowc_adk.runtime.contents import saying
 from flowc_adk.runtime.inputs import chat_history
-
-if TYPE_CHECKING:
-    from flowc_adk.runtime.invocation import Invocation
+from flowc_adk.runtime.session_state import SessionFields
 
 
-def report(event: Event, invocation: Invocation, halt: Halt | None) -> None:
+class Ended(Protocol):
+    """An `Invocation` whose run has ended."""
+
+    run: Run
+    workflow: Context
+    fields: SessionFields
+    asking: requests.Asking
+    driven: bool
+    last_said: str | None
+
+    @property
+    def tag(self) -> str: ...
+
+
+def report(event: Event, invocation: Ended, halt: Halt | None) -> None:
     """Fills in the last event of a run that has ended."""
     run, fields = invocation.run, invocation.fields
     output = fields.write_all(event)

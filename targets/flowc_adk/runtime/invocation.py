@@ -41,7 +41,10 @@ T = TypeVar("T")
 _GATHER = 0.02
 
 
-class Invocation(Level):
+FlowLevel = Level["Invocation"]
+
+
+class Invocation(FlowLevel):
     """It lives in ADK's invocation context, so a step costs the same however large the run is."""
 
     supersteps: Supersteps
@@ -257,6 +260,9 @@ class Invocation(Level):
             self._nodes -= 1
         if not self._nodes:
             self.writer.unconfirmed.clear()
+
+    def moving_on(self, route: Any) -> Event:
+        return self.event(route)
 
     def break_down(self, error: Exception) -> None:
         if not self.driven:

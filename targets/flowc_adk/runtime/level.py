@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from google.adk import Context, Event
 
@@ -13,26 +13,25 @@ from flowc.engine import FrameSteps, Halt
 from flowc_adk.runtime import compat
 from flowc_adk.runtime.drawing import Drawing, miswired
 
-if TYPE_CHECKING:
-    from flowc_adk.runtime.invocation import Invocation
-
 T = TypeVar("T")
+#: The `Invocation`, which is itself the outermost level.
+Root = TypeVar("Root")
 _ENTERED = "flowc_invocation"
 
 
-class Level(ABC):
+class Level(ABC, Generic[Root]):
     """What a workflow's nodes share. They keep nothing themselves, so runs can share them."""
 
-    def __init__(self, invocation: Invocation, supersteps: FrameSteps, drawing: Drawing) -> None:
+    def __init__(self, invocation: Root, supersteps: FrameSteps, drawing: Drawing) -> None:
         self.invocation, self.supersteps, self.drawing = invocation, supersteps, drawing
 
     @abstractmethod
     def stop(self, halt: Halt | None = None) -> Event | None:
         """Ends the flow, and gives its last event."""
 
+    @abstractmethod
     def moving_on(self, route: Any) -> Event:
         """The last event of a node that has finished."""
-        return self.invocation.event(route)
 
     @abstractmethod
     def break_down(self, error: Exception) -> None:
@@ -47,7 +46,7 @@ class Level(ABC):
         """Stands around each node."""
         return nullcontext()
 
-    def last_event_stored(self) -> None:  # noqa: B027
+    def last_event_stored(self) -> None:
         """ADK has stored a node's last event."""
 
     async def stoppable(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -64,16 +63,16 @@ class Level(ABC):
 class LevelContext(Context):
     """That of a nested workflow. Its nodes' spans go under the span that it is made in."""
 
-    level: Level
+    level: Level[Any]
 
 
-def entered_levels(ctx: Context) -> dict[str, Level]:
+def entered_levels(ctx: Context) -> dict[str, Level[Any]]:
     """Those that start nodes have entered in this ADK invocation, by their workflows' paths."""
-    levels: dict[str, Level] = compat.invocation_scratch(ctx).setdefault(_ENTERED, {})
+    levels: dict[str, Level[Any]] = compat.invocation_scratch(ctx).setdefault(_ENTERED, {})
     return levels
 
 
-def level_of(ctx: Context) -> Level:
+def level_of(ctx: Context) -> Level[Any]:
     """That of the nearest workflow around a node."""
     entered, around = entered_levels(ctx), ctx.parent_ctx
     while around:

@@ -19,12 +19,12 @@ from flowc.engine import Frame, FrameSteps, Halt
 from flowc_adk.compile.names import workflow_name
 from flowc_adk.runtime import compat
 from flowc_adk.runtime.drawing import NEXT, Drawing, DrawnFlow, miswired
-from flowc_adk.runtime.invocation import Invocation
-from flowc_adk.runtime.level import Level, LevelContext
+from flowc_adk.runtime.invocation import FlowLevel, Invocation
+from flowc_adk.runtime.level import LevelContext
 from flowc_adk.runtime.nodes import Stepper
 
 
-class _Nested(Level):
+class _Nested(FlowLevel):
     """It stops in silence. The node that runs it then pauses or fails, as on any target."""
 
     #: What the sub-flow's caller is to raise.
@@ -37,7 +37,7 @@ class _Nested(Level):
     def moving_on(self, route: Any) -> Event:
         """In memory, the records can wait. Most are gone with the run's own step."""
         if self.invocation.run.session.save:
-            return super().moving_on(route)
+            return self.invocation.moving_on(route)
         return Event(actions=EventActions(route=route))
 
     def break_down(self, error: Exception) -> None:

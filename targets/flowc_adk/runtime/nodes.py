@@ -14,7 +14,8 @@ from pydantic import Field
 from flowc.engine import HALTS, FlowGraph, all_of, ready_among
 from flowc_adk.compile.names import node_name
 from flowc_adk.runtime.drawing import ANY, NEXT, DrawnFlow, miswired
-from flowc_adk.runtime.level import Level, level_of
+from flowc_adk.runtime.invocation import FlowLevel
+from flowc_adk.runtime.level import level_of
 from flowc_adk.runtime.outbox import Outbox, add_to, current_outbox
 
 
@@ -41,14 +42,14 @@ class Worker(Node):
         """Its name in the flow. A helper has one that no node can have."""
         return f"<{self.name}>"
 
-    def is_silent(self, level: Level) -> bool:
+    def is_silent(self, level: FlowLevel) -> bool:
         """Whether nothing can need an event of this node's while it works."""
         return False
 
-    async def work(self, level: Level, ctx: Context) -> None:
+    async def work(self, level: FlowLevel, ctx: Context) -> None:
         raise NotImplementedError
 
-    def conclude(self, level: Level) -> Event | None:
+    def conclude(self, level: FlowLevel) -> Event | None:
         """The node's last event. By default, it ends the superstep."""
         frame, drawing = level.supersteps.frame, level.drawing
         level.supersteps.commit()
@@ -58,7 +59,8 @@ class Worker(Node):
         return level.moving_on(drawing.route(self.name, ready))
 
     async def run_node_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Any, None]:
-        invocation = (level := level_of(ctx)).invocation
+        level: FlowLevel = level_of(ctx)
+        invocation = level.invocation
         if ctx.node_path in invocation.finished:  # a second answer to it has woken it
             ctx.route = invocation.finished[ctx.node_path]
             return
@@ -94,11 +96,11 @@ class Worker(Node):
         if level is invocation and invocation.run.error and not invocation.driven:
             raise invocation.run.error
 
-    async def _work_for(self, outbox: Outbox, level: Level) -> None:
+    async def _work_for(self, outbox: Outbox, level: FlowLevel) -> None:
         current_outbox.set(outbox)
         await self.work(level, outbox.ctx)
 
-    async def _work_here(self, level: Level, ctx: Context) -> asyncio.Future[None]:
+    async def _work_here(self, level: FlowLevel, ctx: Context) -> asyncio.Future[None]:
         """Saves the cost of a task."""
         done = asyncio.get_running_loop().create_future()
         try:
@@ -110,7 +112,7 @@ class Worker(Node):
             raise asyncio.CancelledError from done.exception()
         return done
 
-    def _last_event(self, level: Level, task: asyncio.Future[None]) -> Event | None:
+    def _last_event(self, level: FlowLevel, task: asyncio.Future[None]) -> Event | None:
         if level.invocation.canceled and task.cancelled():
             return level.invocation.event()
         try:
@@ -151,7 +153,7 @@ class FlowNode(Worker):
     def runs(self) -> Collection[str]:
         return (self.flow_name,)
 
-    def is_silent(self, level: Level) -> bool:
+    def is_silent(self, level: FlowLevel) -> bool:
         graph = level.supersteps.frame.graph
         node = graph.nodes.get(self.flow_name)
         return bool(node and not (node.takes_context or graph.gates) and level.is_settled)
@@ -165,7 +167,7 @@ def _tool_name(tool: Any) -> str:
 class SingleNode(FlowNode):
     """A whole superstep: the node's gate, its visit, the merge and the route."""
 
-    async def work(self, level: Level, ctx: Context) -> None:
+    async def work(self, level: FlowLevel, ctx: Context) -> None:
         async def step() -> None:
             if len(ready := await level.open_for(self.flow_name)) > 1:
                 raise miswired(f"{', '.join(ready)} must run as siblings")
@@ -177,7 +179,7 @@ class SingleNode(FlowNode):
 class Sibling(FlowNode):
     """It never fails or pauses, as ADK would stop the others. The merge node does that for it."""
 
-    async def work(self, level: Level, ctx: Context) -> None:
+    async def work(self, level: FlowLevel, ctx: Context) -> None:
         async def visit() -> None:
             try:
                 ready = await level.open_for(self.flow_name)
@@ -189,7 +191,7 @@ class Sibling(FlowNode):
 
         await level.stoppable(visit)
 
-    def conclude(self, level: Level) -> Event:
+    def conclude(self, level: FlowLevel) -> Event:
         return level.moving_on(NEXT)
 
 
@@ -202,10 +204,10 @@ class Pause(Worker):
     def runs(self) -> None:
         return None
 
-    async def work(self, level: Level, ctx: Context) -> None:
+    async def work(self, level: FlowLevel, ctx: Context) -> None:
         await level.stoppable(level.supersteps.open)
 
-    def conclude(self, level: Level) -> Event:
+    def conclude(self, level: FlowLevel) -> Event:
         return level.moving_on(NEXT)
 
 
@@ -215,7 +217,7 @@ class Merge(Worker):
     description: str = "Merges the writes of parallel nodes."
     merges: ClassVar[bool] = True
 
-    async def work(self, level: Level, ctx: Context) -> None:
+    async def work(self, level: FlowLevel, ctx: Context) -> None:
         graph, supersteps = level.supersteps.frame.graph, level.supersteps
         await level.stoppable(supersteps.open)
         # The journal says what has finished. A new id keeps ADK from replaying an earlier try.
@@ -245,5 +247,5 @@ class End(Worker):
 
     description: str = "Gives the output."
 
-    async def work(self, level: Level, ctx: Context) -> None:
+    async def work(self, level: FlowLevel, ctx: Context) -> None:
         return None
