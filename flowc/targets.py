@@ -161,7 +161,7 @@ class Target(ABC):
 
     @abstractmethod
     def entry(self, graph: FlowGraph) -> str:
-        """The path of the generated module that has `FLOW = define()`."""
+        """The path of the generated module, which has the flow as `FLOW`."""
 
     @abstractmethod
     def generate(self, source: Source) -> Project: ...
