@@ -120,7 +120,7 @@ class ModelRun:
             reply = as_reply(result)
         except (ValueError, TypeError):  # whoever reads the result decides what that means
             return await self.fail(ValueError("The result is no model's reply."))
-        position = len(self._call.args["messages"])
+        position = self._call.message.numbering if self._call.message else 0
         message = self._secrets.redact_within(as_message(reply, position), afresh=True)
         if not message["content"].startswith("".join(self._said)):
             self.discard("The model's reply was replaced.")

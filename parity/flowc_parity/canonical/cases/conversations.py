@@ -3,7 +3,7 @@
 from typing import Any
 
 from flowc import Agent, Approve, Deny, Flow, ScriptedModel, SubFlow, ToolRequest, tool
-from flowc.kernel.drafts import NOT_RUN
+from flowc.kernel.drafts import IN_DOUBT, NOT_RUN
 from flowc_parity.canonical.expected import approval, canceled, denied, done, failed, gate, paused
 from flowc_parity.canonical.kit import Kit, node
 from flowc_parity.canonical.script import Cancel, Resume, Run, case
@@ -81,6 +81,19 @@ def finished_turns_show_while_an_agent_waits(kit: Kit) -> Flow[Any]:
     done("(agent)", out=[*GIVEN_UP, said("user", "hi"), said("assistant", "read 6")]),
 )
 def a_thread_keeps_the_turns_of_an_agent_that_waited(kit: Kit) -> Flow[Any]:
+    return remembering(kit.flow("agent -> END", agent=agent(kit)))
+
+
+CUT_OFF = [said("user", "hang"), asked_for("hang"), answered("hang", IN_DOUBT)]
+
+
+@case(
+    say("hang", stop="cancel"),
+    canceled("", out=CUT_OFF),
+    say("hi"),
+    done("(agent)", out=[*CUT_OFF, said("user", "hi"), said("assistant", "read 4")]),
+)
+def a_call_that_was_cut_off_is_closed_by_a_note(kit: Kit) -> Flow[Any]:
     return remembering(kit.flow("agent -> END", agent=agent(kit)))
 
 

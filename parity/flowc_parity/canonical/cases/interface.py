@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from flowc import Call, Flow, SubFlow
-from flowc_parity.canonical.expected import done, failed
-from flowc_parity.canonical.kit import Kit
-from flowc_parity.canonical.script import Run, case
+from flowc import Approve, Call, Flow, InputError, SubFlow
+from flowc_parity.canonical.expected import Refused, done, failed, gate, paused
+from flowc_parity.canonical.kit import Kit, node
+from flowc_parity.canonical.script import Resume, Run, case
 
 
 def declaring(flow: Flow[Any], inputs: str, outputs: str) -> Flow[Any]:
@@ -19,6 +19,19 @@ def doubling(kit: Kit) -> Flow[Any]:
         return {"n": 0, "items": [2 * s.n, s.total], "total": 1}
 
     return declaring(kit.flow("child: double -> END", double=double), "n", "items total text")
+
+
+@case(
+    Run({"n": 2, "total": 7}),
+    Refused(InputError, says="'total' is not an input"),
+    Run({"n": 2}),
+    paused("a", gate("f:b:1"), n=2, out=["noted"]),
+    Resume(Approve()),
+    done("a b", n=2, out=["noted"], text="noted 2"),
+)
+def a_caller_sets_only_inputs_and_the_state_stays_whole(kit: Kit) -> Flow[Any]:
+    b = node(lambda s: {"text": f"{s.out[0]} {s.n}"}, pause=True)
+    return declaring(kit.flow("a -> b -> END", a={"out": "noted"}, b=b), "n", "text")
 
 
 @case(
