@@ -59,6 +59,7 @@ from flowc.requests import Answer, Paused, Reply, Request, as_json_reply, reply_
 from flowc.runners.base import Replies, Runner, RunnerOptions
 from flowc.state.codec import Codec, Json, as_text, digest, dumps, plain, thaw
 from flowc.state.json_data import JsonData, as_json_data, read_number
+from flowc.state.media import content_of_result
 from flowc.state.merge import Reset
 from flowc.state.schema import Schema, Values
 from flowc.state.sealing import Sealer, holds_secret, is_sealed
@@ -69,6 +70,7 @@ from flowc.stores import StoreLocation, open_store
 from flowc.stores.base import UNFINISHED, RunInfo, Store
 from flowc.stores.engine_database import EngineDatabase, EngineTables
 from flowc.tools.executor import Executor
+from flowc.tools.foreign import around_langchain
 from flowc.tools.functions import arity, as_async
 from flowc.tools.ledger import Ledger, LedgerEntry
 from flowc.tools.loop import KeptLoop
@@ -171,6 +173,7 @@ __all__ = [
     "all_of",
     "apply_delta",
     "arity",
+    "around_langchain",
     "as_async",
     "as_json_data",
     "as_json_reply",
@@ -179,6 +182,7 @@ __all__ = [
     "as_text",
     "carry_out",
     "changed_flow",
+    "content_of_result",
     "current_span",
     "differences",
     "digest",

@@ -2,11 +2,18 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+#: Entered around the call of a LangChain model or tool, and gives that call's config. A target that
+#: reports calls to LangChain's callbacks sets it, so that they do not hear of one twice.
+around_langchain = ContextVar[Callable[[], AbstractContextManager[Any]]](
+    "around_langchain", default=nullcontext
+)
 
 
 def is_instance_of(value: object, module: str, name: str) -> bool:

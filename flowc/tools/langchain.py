@@ -11,9 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
 
 from flowc.errors import UsageError
-
-#: flowc tells the caller's callbacks of each call itself, and they must not hear of it twice.
-UNHEARD: Any = {"callbacks": []}
+from flowc.tools.foreign import around_langchain
 
 
 def adapted(tool: BaseTool) -> dict[str, Any]:
@@ -30,10 +28,12 @@ def adapted(tool: BaseTool) -> dict[str, Any]:
         )
 
     def call(**args: Any) -> Any:
-        return tool.invoke(args, UNHEARD)
+        with around_langchain.get()() as config:
+            return tool.invoke(args, config)
 
     async def call_async(**args: Any) -> Any:
-        return await tool.ainvoke(args, UNHEARD)
+        with around_langchain.get()() as config:
+            return await tool.ainvoke(args, config)
 
     # A sync tool stays sync, so that its result is kept if it outlives a timeout.
     is_async = getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)

@@ -17,7 +17,7 @@ from flowc.models.messages import (
 from flowc.models.prices import list_price
 from flowc.models.protocol import Message, Model, ModelReply, ModelRequest, OnToken, ToolRequest
 from flowc.state.codec import plain
-from flowc.tools.langchain import UNHEARD
+from flowc.tools.foreign import around_langchain
 
 _ADAPTER = "langchain"
 #: Where integrations put the reason for which a reply ended.
@@ -29,6 +29,10 @@ class LangChainModel(Model):
 
     def __init__(self, model: Any, **options: Any) -> None:
         self._model, self._bare = model, getattr(model, "bound", model)
+        self._config = {} if model is self._bare else model.config
+        #: For a target that reports the call in the model's place.
+        self.tags = [*(self._bare.tags or ()), *self._config.get("tags", ())]
+        self.metadata = (self._bare.metadata or {}) | self._config.get("metadata", {})
         names = (getattr(self._bare, key, None) for key in ("model_name", "model", "model_id"))
         name = next((each for each in names if isinstance(each, str)), type(self._bare).__name__)
         super().__init__(**{"name": name, **options})
@@ -41,15 +45,17 @@ class LangChainModel(Model):
             tools = [{"type": "function", "function": tool} for tool in request.tools]
             choice = {key: settings.pop(key) for key in settings.keys() & {"tool_choice"}}
             model = self._bare.bind_tools(tools, **choice).bind(**getattr(model, "kwargs", {}))
+            model = model.with_config(self._config) if self._config else model
         try:
-            if on_token:
-                whole: Any = None
-                async for chunk in model.astream(messages, UNHEARD, **settings):
-                    whole = chunk if whole is None else whole + chunk
-                    if chunk.text:
-                        on_token(str(chunk.text))
-            else:
-                whole = await model.ainvoke(messages, UNHEARD, **settings)
+            with around_langchain.get()() as config:
+                if on_token:
+                    whole: Any = None
+                    async for chunk in model.astream(messages, config, **settings):
+                        whole = chunk if whole is None else whole + chunk
+                        if chunk.text:
+                            on_token(str(chunk.text))
+                else:
+                    whole = await model.ainvoke(messages, config, **settings)
             return await self._reply(whole or AIMessage(""))
         except Exception as error:
             raise as_model_error(error, f"Model {self.name!r}", keys_of(self._model)) from None
