@@ -4,7 +4,11 @@ import asyncio
 from contextvars import ContextVar
 from typing import Annotated, TypedDict
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import (
+    BaseCallbackHandler,
+    CallbackManager,
+    get_usage_metadata_callback,
+)
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
@@ -141,3 +145,10 @@ def test_a_node_that_skips_the_callbacks_still_has_its_config_and_a_context_of_i
     graph = saved(line(a=node, b=node))
     for callbacks in ([], [BaseCallbackHandler()]):
         assert call(graph, {}, THREAD | {"callbacks": callbacks})["notes"] == ["a", "b"]
+
+
+def test_global_handlers_can_be_left_out():
+    with get_usage_metadata_callback() as usage:
+        with compat.without_global_handlers():
+            assert CallbackManager.configure().handlers == []
+        assert CallbackManager.configure().handlers == [usage]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManager
@@ -32,7 +33,8 @@ from flowc.engine import (
     Run,
     ToolCall,
     Values,
-    as_text,
+    around_langchain,
+    content_of_result,
     masked_error,
     shown,
 )
@@ -41,6 +43,7 @@ from flowc_langgraph.runtime.messages import as_langchain, shown_messages
 from flowc_langgraph.runtime.model_runs import ModelRun, aside, handlers_in, is_traced
 from flowc_langgraph.runtime.program import Program
 from flowc_langgraph.runtime.transcripts import Transcripts
+from flowc_langgraph.runtime.unheard import unheard_model, unheard_tool
 
 _model_run = ContextVar[ModelRun | None]("model_run", default=None)
 
@@ -69,7 +72,7 @@ class Callbacks(Observer):
         name = ctx.path.rpartition("/")[2]
         run = await aside(_manager(config).on_chain_start(None, {}, name=name))
         try:
-            with _inside(config | {"callbacks": run.get_child()}):
+            with compat.inside(config | {"callbacks": run.get_child()}):
                 result = await proceed()
         except BaseException as error:
             await asyncio.shield(aside(run.on_chain_error(self._fit_to_show(error))))
@@ -92,7 +95,7 @@ class Callbacks(Observer):
         )
         run = await aside(start)
         try:
-            with _inside(config | {"callbacks": run.get_child()}):
+            with _in_call(config | {"callbacks": run.get_child()}, unheard_tool):
                 result = await proceed()
         except BaseException as error:
             await asyncio.shield(aside(run.on_tool_error(self._fit_to_show(error))))
@@ -100,7 +103,7 @@ class Callbacks(Observer):
         self._secrets.collect(result)
         output = self._shown(result)
         if asked_as:
-            output = ToolMessage(as_text(output), tool_call_id=asked_as, name=call.name)
+            output = ToolMessage(content_of_result(output), tool_call_id=asked_as, name=call.name)
         await aside(run.on_tool_end(output, name=call.name))
         return result
 
@@ -114,7 +117,9 @@ class Callbacks(Observer):
             if await run.start() and _pass_on not in self._session.streams:
                 self._session.streams.append(_pass_on)
             # A model that is built on one of LangChain's would be streamed twice.
-            with _inside(config | {"tags": [*config.get("tags", ()), TAG_NOSTREAM]}):
+            with _in_call(
+                config | {"tags": [*config.get("tags", ()), TAG_NOSTREAM]}, unheard_model
+            ):
                 result = await proceed()
             await run.finish(result)
         except BaseException as error:
@@ -181,9 +186,10 @@ def _manager(config: RunnableConfig) -> AsyncCallbackManager:
 
 
 @contextmanager
-def _inside(config: RunnableConfig) -> Iterator[None]:
-    outside = var_child_runnable_config.set(config)
+def _in_call(config: RunnableConfig, unheard: Callable[[RunnableConfig], Any]) -> Iterator[None]:
+    outside = around_langchain.set(partial(unheard, config))
     try:
-        yield
+        with compat.inside(config):
+            yield
     finally:
-        var_child_runnable_config.reset(outside)
+        around_langchain.reset(outside)

@@ -8,6 +8,7 @@
 6. The beta `DeltaChannel` can be subclassed, and an `Overwrite` makes it store a snapshot.
 7. A `Command` can be subclassed, to write more than its `update` shows.
 8. The `messages` and `tools` streams are fed by callback handlers of two classes.
+9. LangChain has a list of the context variables whose handlers it adds to every run.
 """
 
 from __future__ import annotations
@@ -17,12 +18,14 @@ import contextvars
 import threading
 import uuid
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeGuard, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers.context import _configure_hooks
 from langgraph.channels import BaseChannel
 from langgraph.channels import DeltaChannel as DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -190,6 +193,25 @@ def is_a_stream(handler: object) -> bool:
 
 def is_message_stream(handler: object) -> TypeGuard[StreamMessagesHandler]:
     return isinstance(handler, StreamMessagesHandler)
+
+
+@contextmanager
+def without_global_handlers() -> Iterator[None]:
+    """Those that listen through a `with` block, as `get_usage_metadata_callback` does."""
+    with ExitStack() as stack:
+        for variable, *_ in _configure_hooks:
+            stack.callback(variable.reset, variable.set(None))
+        yield
+
+
+@contextmanager
+def inside(config: RunnableConfig) -> Iterator[None]:
+    """Makes it the config of whatever is called without one."""
+    outside = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(outside)
 
 
 def stream_messages(node_config: RunnableConfig, messages: list[BaseMessage]) -> None:

@@ -160,6 +160,8 @@ class ModelRun:
         request, real = self._request, getattr(self._call.tool.fn, "__self__", None)
         provider = getattr(real, "provider", "custom")
         model = _Echo(run=reply, name=self._name, model_name=self._name, provider=provider)
+        if provider == "langchain":  # a tag such as `nostream` says who may see the reply
+            model.tags, model.metadata = getattr(real, "tags", []), getattr(real, "metadata", {})
         options = {k: v for k, v in (request.get("settings") or {}).items() if k in _SETTINGS}
         if tools := request.get("tools"):
             options["tools"] = [{"type": "function", "function": tool} for tool in tools]
