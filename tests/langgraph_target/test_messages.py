@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, convert_to_messages
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command
+from langgraph.types import Command, Overwrite
 from pydantic import BaseModel, SecretStr
 from support import twin_flows
 from support.langgraph_flows import THREAD, YES, fork, line, plain, saved
@@ -20,6 +20,7 @@ from flowc import (
     InputError,
     Merge,
     Message,
+    ModelReply,
     Reset,
     ResumeError,
     ScriptedModel,
@@ -58,6 +59,8 @@ def ids(state):
         ([HumanMessage("hi")], "hi"),
         ([HumanMessage("hi").to_json()], "hi"),
         ([("user", "hi")], "hi"),
+        ([["user", "hi"]], "hi"),
+        ([{"role": "human", "content": "hi"}], "hi"),
         ("hi", "hi"),
         ([{"type": "human", "content": [TEXT]}], "hi"),
         ([{"type": "human", "content": [TEXT, IMAGE]}], [TEXT, IMAGE]),
@@ -97,6 +100,49 @@ def test_what_is_shown_can_be_read_by_langchain_and_sent_back():
         plain(twin_flows.chat).invoke({"messages": [*history, ("user", "thanks")]})
         asked = twin_flows.SUPPORT_MODEL.requests[-1].messages[:5]
         assert [{k: m[k] for k in m if k != "name"} for m in asked] == original
+
+
+def test_calls_in_langchains_form_are_read_whatever_names_the_speaker():
+    call = {"id": "1", "name": "look", "args": {"n": 1}}
+    function = {"name": "look", "arguments": '{"n": 1}'}
+    for role in ("ai", "assistant"):
+        model = ScriptedModel(["ok"])
+        asking = {"role": role, "content": "", "tool_calls": [call]}
+        plain(talker(model)).invoke({"messages": [asking]})
+        calls = [{"id": "1", "type": "function", "function": function}]
+        assert model.requests[0].messages == [asking | {"role": "assistant", "tool_calls": calls}]
+
+
+def test_a_history_that_comes_back_as_objects_loses_nothing():
+    asking = ToolRequest("look_up", '{"order":"A1"}')
+    script = [ModelReply("", (asking,), provider_fields={"x": "signed"}), "ok", "ok", "ok"]
+    model = ScriptedModel(script)
+    agent = Agent(model, history="messages", tools=[twin_flows.look_up])
+    graph = saved(line(state=Chat, remember=["messages"], agent=agent))
+    first = graph.invoke(said("a"), THREAD)["messages"]
+    again = {"messages": [*convert_to_messages(first), "b"]}
+    assert graph.invoke(again, THREAD)["messages"][:4] == first
+    elsewhere = graph.invoke(again, {"configurable": {"thread_id": "u"}})
+    assert elsewhere["messages"][1]["provider_fields"] == {"x": "signed"}
+
+
+def test_a_message_that_is_removed_and_sent_again_stays():
+    graph = saved(talker())
+    asked, answer = graph.invoke(said("a"), THREAD)["messages"]
+    again = {"messages": [RemoveMessage(asked["id"]), RemoveMessage(answer["id"]), asked]}
+    assert contents(graph.invoke(again, THREAD)) == ["a", "ok"]
+
+
+def test_of_two_new_messages_with_one_id_the_last_counts():
+    twice = {"messages": [HumanMessage("a", id="1"), HumanMessage("b", id="1")]}
+    assert contents(plain(talker()).invoke(twice)) == ["b", "ok"]
+
+
+@pytest.mark.parametrize("write", [Overwrite(["b"]), {"__overwrite__": ["b"]}])
+def test_an_input_can_overwrite_the_history(call, write):
+    graph = saved(talker())
+    call(graph, said("a"), THREAD)
+    assert contents(call(graph, {"messages": write}, THREAD)) == ["b", "ok"]
 
 
 def test_the_state_itself_is_as_on_any_target():
@@ -280,6 +326,40 @@ def test_a_new_message_closes_a_call_that_waited_for_approval(call):
     after = call(graph, said("never mind"), THREAD)
     assert after["messages"][:4] == paused["messages"]
     assert contents(after)[4:] == [NOT_RUN, "never mind", "You said never mind"]
+
+
+@pytest.fixture
+def half_answered():
+    """A graph whose turn has a result for its second call, and waits with its first."""
+    calls = [ToolRequest("pay"), ToolRequest("look_up", {"order": "A1"})]
+    model = ScriptedModel(lambda request: "ok" if request.messages[1:] else calls)
+    tools = [tool(lambda: "paid", name="pay", confirm=True), twin_flows.look_up]
+    agent = Agent(model, history="messages", tools=tools)
+    graph = saved(line(state=Chat, remember=["messages"], agent=agent))
+    return graph, graph.invoke(said("go"), THREAD)["messages"]
+
+
+def test_a_result_keeps_its_id_when_an_earlier_call_is_answered(half_answered):
+    graph, shown = half_answered
+    assert graph.invoke(Command(resume=YES), THREAD)["messages"][3] == shown[2]
+
+
+@pytest.mark.parametrize("sends", ["the history", "placeholders"])
+def test_each_call_keeps_one_result_whatever_a_client_sends(half_answered, sends):
+    graph, shown = half_answered
+    placeholders = [
+        {"type": "tool", "content": "Handled.", "tool_call_id": call["id"]}
+        for call in shown[1]["tool_calls"]
+    ]
+    given = [*(shown if sends == "the history" else placeholders), "no"]
+    after = graph.invoke({"messages": given}, THREAD)
+    assert contents(after) == ["go", "", NOT_RUN, "A1 cost 40", "no", "ok"]
+
+
+def test_results_go_with_the_message_that_asked_for_them(half_answered):
+    graph, shown = half_answered
+    after = graph.invoke({"messages": [RemoveMessage(shown[1]["id"]), "no"]}, THREAD)
+    assert contents(after) == ["go", "no", "ok"]
 
 
 def clerk(second_call):

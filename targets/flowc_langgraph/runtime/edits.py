@@ -122,11 +122,6 @@ class _Edit:
         except (TypeError, ValueError):
             raise InputError("Invalid update: give a mapping of fields to their writes.") from None
         fields = self._graph.schema.fields
-        for name, write in given.items():
-            if type(write) is Overwrite:
-                given[name] = Reset(write.value)
-            elif isinstance(write, Mapping) and write.keys() == {"__overwrite__"}:
-                given[name] = Reset(write["__overwrite__"])
         writes = onto_thread(with_messages(given, self._program), self._program, self._view, fields)
         now = self._view.values()
         # A client may send back all that it was shown.

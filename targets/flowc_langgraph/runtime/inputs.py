@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import Any
 
+from langgraph.types import Overwrite
+
 from flowc.engine import Reset, Unstorable, as_json_data, dumps, holds_secret, unpack
 from flowc_langgraph.runtime.calls import TICKET, GraphCall
 from flowc_langgraph.runtime.messages import merged_by_id, taken
 from flowc_langgraph.runtime.program import Program
 from flowc_langgraph.runtime.state_view import StateView
 
-_SEALED = "flowc:sealed"
+_SEALED, _OVERWRITE = "flowc:sealed", "__overwrite__"
 
 
 def may_hold_secret(input: Any, program: Program) -> bool:
@@ -31,8 +33,20 @@ def sealed_input(input: Any, program: Program) -> dict[str, str]:
     return {_SEALED: program.sealer.seal(dumps(program.graph.schema.codec.encode(input)))}
 
 
+def _is_overwrite(write: Any) -> bool:
+    return isinstance(write, Mapping) and write.keys() == {_OVERWRITE}
+
+
+def _with_resets(writes: Any) -> Any:
+    if not (isinstance(writes, Mapping) and any(map(_is_overwrite, writes.values()))):
+        return writes
+    return {k: Reset(w[_OVERWRITE]) if _is_overwrite(w) else w for k, w in writes.items()}
+
+
 def with_messages(given: Any, program: Program) -> Any:
-    """An input or an update, with its chat messages in flowc's form."""
+    """An input or an update, with its chat messages in flowc's form, and `Overwrite` as JSON."""
+    if isinstance(given, Mapping) and Overwrite in map(type, given.values()):
+        given = {k: {_OVERWRITE: w.value} if type(w) is Overwrite else w for k, w in given.items()}
     if not isinstance(given, Mapping) or program.message_fields.isdisjoint(given):
         return given
     writes = dict(given)
@@ -40,6 +54,8 @@ def with_messages(given: Any, program: Program) -> Any:
         field, write = program.graph.schema.fields[name], writes[name]
         if type(write) is Reset:
             writes[name] = Reset(taken(name, write.value, field.element))
+        elif _is_overwrite(write):
+            writes[name] = {_OVERWRITE: taken(name, write[_OVERWRITE], field.element)}
         elif write is not None:
             writes[name] = taken(name, write, field.element)
     return writes
@@ -47,6 +63,7 @@ def with_messages(given: Any, program: Program) -> Any:
 
 def onto_thread(writes: Any, program: Program, thread: StateView, kept: Container[str]) -> Any:
     """After `with_messages`: those that a `kept` field has already are not added again."""
+    writes = _with_resets(writes)
     if not isinstance(writes, Mapping) or program.message_fields.isdisjoint(writes):
         return writes
     writes = dict(writes)
@@ -54,7 +71,7 @@ def onto_thread(writes: Any, program: Program, thread: StateView, kept: Containe
         if isinstance(writes[name], list):
             adds = name in kept and program.graph.merges[name].kind == "append"
             stored = (adds and thread.with_drafts(name)) or []
-            shown = thread.transcripts.shown_once(name, stored)
+            shown = thread.shown_with_drafts(name) if stored else []
             writes[name] = merged_by_id(writes[name], stored, shown)
     return writes
 

@@ -5,6 +5,7 @@ The state keeps flowc's form, so that it is the same on every target. What is sh
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -24,6 +25,8 @@ _TYPES = {
 }
 #: JavaScript's names for the keys of a content part.
 _PART_KEYS = {"mimeType": "mime_type", "data": "base64"}
+_PROVIDER_FIELDS = "provider_fields"
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, NotImplementedError)
 REMOVE = "remove"
 
 
@@ -44,7 +47,7 @@ def taken(field: str, given: Any, element: Any) -> list[Any]:
     takes_ids = "id" in getattr(element, "model_fields", ["id"])
     try:
         return [_taken(each, takes_ids) for each in (given if isinstance(given, list) else [given])]
-    except (ValueError, TypeError, LookupError, NotImplementedError):
+    except _UNREADABLE:
         # LangChain's error would quote the message.
         raise InputError(
             f"Invalid input: {field}: a message cannot be read. Send one such as "
@@ -53,21 +56,29 @@ def taken(field: str, given: Any, element: Any) -> list[Any]:
 
 
 def _taken(given: Any, takes_ids: bool = True) -> Any:
-    if isinstance(given, Mapping) and "role" in given:
-        return _as_stored(given) if given.get("type") == _type_of(given) else given
+    if _type_of(given):
+        calls = given.get("tool_calls") or ()
+        is_shown = given.get("type") == _type_of(given) or any("args" in call for call in calls)
+        return _as_stored(given) if is_shown else given
     if isinstance(given, Mapping):
-        if given.get("type") == REMOVE:
+        if (kind := given.get("role", given.get("type"))) == REMOVE:
             return {"type": REMOVE, "id": given["id"]}
-        if given.get("type") not in ("constructor", *_TYPES, *_TYPES.values()):
+        if kind not in ("constructor", *_TYPES, *_TYPES.values()):
             return given
         if isinstance(parts := given.get("content"), list):
             given = {**given, "content": list(map(_standard_part, parts))}
+    elif isinstance(given, list) and len(given) == 2:  # a tuple, after JSON
+        given = tuple(given)
     elif not isinstance(given, str | tuple | langchain.BaseMessage):
         return given
     (message,) = langchain.convert_to_messages([given])
     if isinstance(message, langchain.RemoveMessage):
         return {"type": REMOVE, "id": message.id}
     (converted,) = langchain.convert_to_openai_messages([message])
+    if converted["role"] == "tool":
+        converted.pop("name", None)  # it is shown from the call
+    if kept := message.additional_kwargs.get(_PROVIDER_FIELDS):
+        converted[_PROVIDER_FIELDS] = kept
     return converted | ({"id": message.id} if message.id and takes_ids else {})
 
 
@@ -102,23 +113,64 @@ def merged_by_id(given: list[Any], stored: Sequence[Any], shown: Sequence[Any]) 
     A message with a known id takes that one's place, and a `RemoveMessage` drops it.
     """
     places = {_id_of(message): place for place, message in enumerate(shown) if _id_of(message)}
-    kept, added = dict(enumerate(stored)), list[Any]()
+    kept, fresh = dict(enumerate(stored)), itertools.count(len(stored))
     for message in given:
         place = places.get(id := _id_of(message))
         if id and message.get("type") == REMOVE:
             if id == REMOVE_ALL_MESSAGES:
-                kept, added, places = {}, [], {}
+                kept, places = {}, {}
             elif place is None:
                 raise InputError(f"Invalid input: there is no message {id!r} to remove.")
             else:
                 kept.pop(place, None)
         elif place is None:
-            added.append(message)
-        elif message != _taken(shown[place]):
+            kept[place := next(fresh)] = message
+            places.update({id: place} if id else {})
+        elif place >= len(stored) or not _is_unchanged(message, shown[place]):
             kept[place] = message
-    if list(kept.values()) == list(stored):
-        return added
-    return Reset([*kept.values(), *added])
+        else:
+            kept[place] = stored[place]  # it may have been removed just before
+    kept = dict(sorted(kept.items()))
+    _drop_stray_results(kept, stored)
+    merged = list(kept.values())
+    if all(kept.get(place) == message for place, message in enumerate(stored)):
+        return merged[len(stored) :]
+    return Reset(merged)
+
+
+def _is_unchanged(message: Any, shown: Any) -> bool:
+    """A client may have made one of LangChain's objects of it, which cannot hold all of it."""
+    if message == _taken(shown):
+        return True
+    with suppress(*_UNREADABLE):
+        again = _taken(langchain.convert_to_messages([shown])[0])
+        return message in (again, {k: v for k, v in again.items() if k != _PROVIDER_FIELDS})
+    return False
+
+
+def _drop_stray_results(kept: dict[int, Any], stored: Sequence[Any]) -> None:
+    """Providers refuse a call with two results, and a result without its call.
+
+    The last turn may have been closed by notes that the client has not seen. So a chat UI adds
+    results of its own for the calls that it takes for open, or removes only the asking message.
+    """
+    places = reversed(range(len(stored)))
+    asking = next((place for place in places if _type_of(stored[place]) != "tool"), None)
+    if asking is None or not (asked := _call_ids(stored[asking])):
+        return
+    unanswered = _call_ids(kept.get(asking))
+    for place in [place for place in kept if place > asking]:
+        if _type_of(kept[place]) != "tool":
+            break
+        if (id := kept[place].get("tool_call_id")) in unanswered:
+            unanswered.remove(id)
+        elif id in asked:
+            del kept[place]
+
+
+def _call_ids(message: Any) -> list[Any]:
+    calls = message.get("tool_calls") if _type_of(message) else None
+    return [c.get("id") for c in calls if isinstance(c, Mapping)] if isinstance(calls, list) else []
 
 
 def _id_of(message: Any) -> str | None:
@@ -144,6 +196,22 @@ def shown_messages(
                 message.setdefault("name", name)
         shown.append(message)
     return shown
+
+
+def eventual_positions(messages: Sequence[Any], merged: int) -> list[int]:
+    """Where each message will be once every call after the first `merged` messages has a result.
+
+    A later call of a turn may have its result while an earlier one waits for approval.
+    """
+    positions, calls, first, end = list(range(merged)), list[Any](), merged, merged
+    for message in messages[merged:]:
+        if _type_of(message) == "tool" and message.get("tool_call_id") in calls:
+            positions.append(first + calls.index(message["tool_call_id"]))
+        else:
+            positions.append(end)
+            calls, first = _call_ids(message), end + 1
+            end = first + len(calls)
+    return positions
 
 
 def as_langchain(shown: Any) -> langchain.BaseMessage | None:

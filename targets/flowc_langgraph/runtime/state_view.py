@@ -86,7 +86,7 @@ class StateView:
         if name not in self._program.message_fields:
             return value.copy() if type(value) is list else value  # the view's lists grow in place
         if name in self.drafts():
-            return self.transcripts.shown_once(name, self.with_drafts(name))
+            return self.shown_with_drafts(name)
         return None if value is None else list(self.transcripts.shown(name, value))
 
     def fields(self, names: Iterable[str]) -> Values:
@@ -100,6 +100,10 @@ class StateView:
     def with_drafts(self, name: str) -> Any:
         some = {name: self.values().get(name)}
         return thaw(with_drafts(self._schema, some, self.drafts())[name])
+
+    def shown_with_drafts(self, name: str) -> list[Any]:
+        merged = len(self.values().get(name) or ())
+        return self.transcripts.shown_once(name, self.with_drafts(name) or [], merged)
 
     def follow(self, run: Run, *, is_new: bool) -> None:
         """From now on it shows this run, whose records `note` must get."""

@@ -11,7 +11,7 @@ from langgraph.types import Overwrite
 
 from flowc.engine import Json
 from flowc_langgraph.runtime.message_ids import Numbering, Reservations
-from flowc_langgraph.runtime.messages import shown_messages
+from flowc_langgraph.runtime.messages import eventual_positions, shown_messages
 
 #: The channel with each field's `Numbering`, where that is not the one that a run starts with.
 IDS = "flowc:ids"
@@ -47,8 +47,10 @@ class Transcripts:
             self._shown[name] = earlier
         return earlier
 
-    def shown_once(self, name: str, messages: Sequence[Any]) -> list[Any]:
-        return shown_messages(messages, self.ids(name).id_at)
+    def shown_once(self, name: str, messages: Sequence[Any], merged: int) -> list[Any]:
+        """Those after the first `merged` are drafts."""
+        ids, positions = self.ids(name), eventual_positions(messages, merged)
+        return shown_messages(messages, lambda at: ids.id_at(positions[at]))
 
     def forget(self) -> None:
         self._shown.clear()
