@@ -6,11 +6,11 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Overwrite, StateUpdate
-from pydantic import model_validator
+from pydantic import BaseModel, SecretStr, model_validator
 from support import twin_flows
 from support.langgraph_flows import THREAD, YES, Notes, Tally, asked, fork, line, plain, saved
 
-from flowc import END, Flow, FlowError, InputError, Map, SubFlow, UsageError
+from flowc import END, Flow, FlowError, InputError, Map, ResumeError, SubFlow, UsageError
 
 ORDER = {"item": "tea", "count": 2}
 
@@ -216,3 +216,75 @@ def test_it_is_updated_as_a_subgraph(update):
     (id,) = asked(graph.invoke({}, THREAD))
     update(graph, graph.get_state(THREAD).tasks[0].state, {"n": 3})
     assert graph.invoke(Command(resume={id: YES}), THREAD)["notes"] == ["3"]
+
+
+class Login(BaseModel):
+    user: str = "ann"
+    pin: SecretStr = SecretStr("12345")
+
+
+class Keyed(Tally):
+    key: SecretStr = SecretStr("open sesame")
+    login: Login = Login()
+
+
+def test_a_mask_never_takes_the_place_of_its_secret(update):
+    graph = saved(line(state=Keyed, gated=["a"], a=lambda state: None))
+    shown = Keyed(**graph.invoke({}, THREAD)).model_dump(mode="json")
+    update(graph, THREAD, shown | {"n": 1})
+    with pytest.raises(InputError, match="'login' still has the mask"):
+        update(graph, THREAD, {"login": shown["login"] | {"user": "bob"}})
+    assert Keyed(**graph.invoke(Command(resume=YES), THREAD)) == Keyed(n=1)
+
+
+def test_a_right_guess_at_a_hidden_field_is_refused_like_a_wrong_one(update):
+    flow = Flow("hiding", Tally, inputs=["notes"], outputs=["notes"])
+    flow.node("a", lambda state: {"n": 7})
+    flow.edge("a", END)
+    graph = saved(flow)
+    graph.invoke({}, THREAD)
+    for guess in (6, 7):
+        with pytest.raises(InputError, match="'n' is not an input"):
+            update(graph, THREAD, {"n": guess})
+
+
+def test_a_finished_sibling_cannot_undo_an_update(update):
+    ask = lambda state, ctx: ctx.ask("Well?", type(None))  # noqa: E731
+    graph = saved(fork(a=lambda state: {"n": 1, "notes": "a"}, b=ask))
+    graph.invoke({}, THREAD)
+    with pytest.raises(UsageError, match="'a' has set 'n'"):
+        update(graph, THREAD, {"n": 2})
+    update(graph, THREAD, {"notes": "mine"})
+    assert graph.invoke(Command(resume={"value": None}), THREAD) == {"n": 1, "notes": ["mine", "a"]}
+
+
+def test_an_update_is_not_stored_if_its_reply_is_refused(call):
+    graph = saved(line(gated=["a"], a=lambda state: None))
+    (id,) = asked(call(graph, {}, THREAD))
+    good = Command(update={"notes": "once"}, resume={id: YES})
+    for bad in (True, {"other": YES}, {"approve": True, "edit": {"n": "many"}}):
+        with pytest.raises(ResumeError):
+            call(graph, Command(update=good.update, resume=bad), THREAD)
+    call(graph, good, THREAD)
+    with pytest.raises(ResumeError, match="waits for no reply"):
+        call(graph, good, THREAD)
+    assert graph.get_state(THREAD).values["notes"] == ["once"]
+
+
+@pytest.mark.parametrize("earlier", [[], ["old"]])
+def test_a_thread_can_be_updated_after_an_input_was_refused(update, earlier):
+    graph = saved(line(remember=["notes"], a=lambda state: None))
+    if earlier:
+        graph.invoke({"notes": earlier}, THREAD)
+    with pytest.raises(InputError):
+        graph.invoke({"n": "many"}, THREAD)
+    update(graph, THREAD, {"notes": "mine"})
+    assert graph.get_state(THREAD).next == ()
+    assert graph.invoke({}, THREAD)["notes"] == [*earlier, "mine"]
+
+
+def test_a_thread_can_be_seeded_as_the_server_does_it():
+    graph = saved(line(remember=["notes"], a=lambda state: None))
+    steps = [[StateUpdate({"notes": "asked"}, "__input__")], [StateUpdate({"notes": "said"}, "a")]]
+    graph.bulk_update_state(THREAD, steps)
+    assert graph.invoke({}, THREAD)["notes"] == ["asked", "said"]

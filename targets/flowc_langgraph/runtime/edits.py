@@ -22,8 +22,10 @@ from flowc.engine import (
     Paused,
     Reset,
     Resume,
+    ResumeError,
     Run,
     RunLog,
+    Schema,
     State,
     SubFlow,
     UsageError,
@@ -32,21 +34,29 @@ from flowc.engine import (
     open_run,
     ready_among,
     shape_of,
+    shown,
 )
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import batch_of
 from flowc_langgraph.runtime.inputs import onto_thread, with_messages
+from flowc_langgraph.runtime.interrupts import read_replies
+from flowc_langgraph.runtime.masks import MASK_ADVICE, has_mask, keeps_mask
 from flowc_langgraph.runtime.recorder import LOG, SIZE
 from flowc_langgraph.runtime.settings import HOW_TO_FORCE, is_forced
 from flowc_langgraph.runtime.state_view import StateView
 from flowc_langgraph.runtime.threads import Moment, Thread
 from flowc_langgraph.runtime.transcripts import IDS
 
-_COPY = "__copy__"
+_COPY, _INPUT = "__copy__", "__input__"
 
 
-async def update(thread: Thread, values: Any, as_node: str | None = None) -> None:
-    """Raises `InputError` or `UsageError`, and has then stored nothing."""
+async def update(
+    thread: Thread, values: Any, as_node: str | None = None, resume: Any = None
+) -> None:
+    """Raises `InputError` or `UsageError`, and has then stored nothing.
+
+    So does a `ResumeError` for the replies in `resume`, or the caller's next try would write twice.
+    """
     settings = thread.config["configurable"]
     if settings.get("checkpoint_ns") and not compat.checkpointer_in(thread.config):
         raise UsageError("A sub-flow has no checkpoints to update. Edit its state at a gate.")
@@ -56,7 +66,7 @@ async def update(thread: Thread, values: Any, as_node: str | None = None) -> Non
         return
     if as_node in (_COPY, END) and not values:
         return await thread.pass_on(None, as_node)
-    if (moment := await thread.read()) and moment.view.has_input:
+    if (moment := await thread.read()) and moment.view.has_input and not moment.has_failed:
         raise UsageError(
             "The run has not begun at this checkpoint. To change its input, invoke the graph "
             "with the new one, and the config of the checkpoint before."
@@ -64,7 +74,7 @@ async def update(thread: Thread, values: Any, as_node: str | None = None) -> Non
     edit = _Edit(thread, moment, as_node)
     if edit.needs_last_step:
         edit.before = await _before_last_step(thread, moment, edit.log)
-    work = edit.command(values)
+    work = edit.command(values, resume)
     await thread.write(_on_a_loop(work) if thread.blocking else await work)
 
 
@@ -73,7 +83,7 @@ async def updated_first(thread: Thread, command: Command[Any]) -> Command[Any]:
     moment, resume = await thread.read(), command.resume
     if moment and isinstance(resume, Mapping) and [*resume] == moment.interrupt_ids != []:
         (resume,) = resume.values()  # the interrupt has another id in the new checkpoint
-    await update(thread, command.update)
+    await update(thread, command.update, resume=resume)
     return Command(resume=resume)
 
 
@@ -84,7 +94,7 @@ class _Edit:
         self.log, self._is_forced = self._view.log(), is_forced(thread.config)
         layout = self._program.layout
         names = {alias: name for name, alias in layout.names.items()}
-        if as_node not in (None, START, *names, layout.begin, layout.merge, layout.pause):
+        if as_node not in (None, START, _INPUT, *names, layout.begin, layout.merge, layout.pause):
             raise UsageError(f"There is no node {as_node!r} to update the state as.")
         self._as_node = names.get(as_node or "")
         #: The log as it was before the run's last superstep.
@@ -95,13 +105,17 @@ class _Edit:
         has_routes = any(node.route for node in self._graph.nodes.values())
         return bool(self.log.progress.steps and (self._as_node or has_routes))
 
-    async def command(self, values: Any) -> Command[str]:
+    async def command(self, values: Any, resume: Any) -> Command[str]:
         log, view, goto = self.log, self._view, list[str]()
         view.values()
         if log.progress.run_id:
             run = self._restored(log)
             await self._edit(run, self._writes(values, run))
+            if resume is not None:
+                _check_replies(resume, run, log.tag)
             log.progress, log.shape, goto = run.progress(), shape_of(self._graph), self._goto(run)
+        elif resume is not None:
+            raise ResumeError("This thread has no run to resume. Invoke it with an input.")
         else:
             self._seed(self._writes(values, None))
         size = log.size + len(view.later)
@@ -123,16 +137,21 @@ class _Edit:
             raise InputError("Invalid update: give a mapping of fields to their writes.") from None
         fields = self._graph.schema.fields
         writes = onto_thread(with_messages(given, self._program), self._program, self._view, fields)
-        now = self._view.values()
-        # A client may send back all that it was shown.
-        writes = {k: w for k, w in writes.items() if not _changes_nothing(fields.get(k), now, w)}
+        schema, now = self._graph.schema, self._view.values()
         # Whoever answers a gate can edit any field there, so this gives them nothing more.
-        if not (run and _open_gates(run)):
-            for name in writes.keys() & fields.keys() - self._graph.schema.inputs.keys():
+        settable = fields if run and _open_gates(run) else schema.inputs
+        for name in [name for name in writes if name in fields]:
+            # A client may send back all that it was shown. It must not learn of a right guess.
+            is_known = name in schema.outputs or name in settable
+            if is_known and _changes_nothing(fields[name], now, writes[name]):
+                del writes[name]
+            elif name not in settable:
                 raise InputError(
                     f"Invalid update: {name!r} is not an input of this flow. Add it to inputs=, "
                     "or edit it at a gate."
                 )
+            elif _has_mask_for_secret(schema, name, now, writes[name]):
+                raise InputError(f"Invalid update: {name!r} {MASK_ADVICE}")
         return {name: _as_json(write) for name, write in writes.items()}
 
     def _seed(self, writes: Values) -> None:
@@ -180,6 +199,12 @@ class _Edit:
                     raise UsageError(
                         f"Node {node!r} is part of the way through its work on {name!r}, so that "
                         "cannot be updated. Let it finish, or send new input."
+                    )
+            for name, node in _fields_about_to_be_set(run, ready):
+                if name in writes:
+                    raise UsageError(
+                        f"Node {node!r} has set {name!r}, which would undo this update once the "
+                        "other nodes of its step have finished. Update that field after them."
                     )
         self._view.follow(run, is_new=False)
         run.session.sinks.append(self._view.note)
@@ -253,12 +278,37 @@ def _fields_in_use(run: Run, ready: Collection[str]) -> Iterator[tuple[str, str]
         yield from ((field, name) for field in fields)
 
 
+def _fields_about_to_be_set(run: Run, ready: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each field that a finished node's writes will replace when they merge, with its name."""
+    fields = run.graph.schema.fields
+    for name in ready:
+        outcome = run.frame.recall(name)
+        for _, writes in outcome.updates if outcome else ():
+            for field, write in writes.items():
+                if type(write) is Reset or fields[field].kind in ("replace", "last"):
+                    yield field, name
+
+
 def _changes_nothing(field: Any, values: Values, write: Any) -> bool:
-    if field is None or field.name not in values:
+    if field.name not in values:
         return False
     if field.kind in ("replace", "last"):
-        return type(write) is type(values[field.name]) and write == values[field.name]
+        value = values[field.name]
+        if type(write) is type(value) and write == value:
+            return True
+        return has_mask(write) and write == shown(value)
     return field.kind == "append" and type(write) is list and not write
+
+
+def _has_mask_for_secret(schema: Schema, name: str, values: Values, write: Any) -> bool:
+    given = write.value if type(write) is Reset else write
+    return schema.may_take_secret(name) and keeps_mask(given, shown(values.get(name)))
+
+
+def _check_replies(resume: Any, run: Run, tag: str) -> None:
+    if run.status != "paused":
+        raise ResumeError("The run waits for no reply. Send the update without `resume`.")
+    read_replies(resume, run, tag)
 
 
 def _as_json(write: Any) -> Any:

@@ -30,7 +30,7 @@ def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, 
 
     Clients see each request's id with the run's `tag` after it.
     """
-    requests = [request.to_dict() | {"id": request.id + tag} for request in run.pending]
+    requests = _shown_requests(run, tag)
     shown: dict[str, Any] = {"run_id": run.id, "requests": requests}
     shown |= action_requests(requests)
     if rejected := run.session.rejected:
@@ -43,16 +43,9 @@ def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, 
                 return None
             given = call.given[given[TICKET]]
         try:
-            # LangGraph may hand a subgraph the same answer again, at a later pause.
-            found = _replies(given, requests, is_subgraph=is_subgraph).items()
-            replies = {
-                _own_id(id, tag, ids): as_json_reply(r, may_be_python=True) for id, r in found
-            }
-            _check_kinds(replies, run)
-            run.check(replies)
+            return read_replies(given, run, tag, is_subgraph=is_subgraph)
         except ResumeError as error:
             raise _Refused(error) from None
-        return replies
 
     # LangGraph replays an answer for good, unless its schema has refused it.
     form: Json = {"type": "object", "properties": {id: {"type": "object"} for id in ids}}
@@ -66,6 +59,22 @@ def ask(run: Run, tag: str, call: GraphCall, *, is_subgraph: bool) -> dict[str, 
     except _Refused as refused:
         raise refused.args[0] from None
     return replies
+
+
+def read_replies(given: Any, run: Run, tag: str, *, is_subgraph: bool = False) -> dict[str, Reply]:
+    """What a client gave as `resume`, if it fits the run's requests. Raises `ResumeError`."""
+    requests = _shown_requests(run, tag)
+    ids = [request["id"] for request in requests]
+    # LangGraph may hand a subgraph the same answer again, at a later pause.
+    found = _replies(given, requests, is_subgraph=is_subgraph).items()
+    replies = {_own_id(id, tag, ids): as_json_reply(r, may_be_python=True) for id, r in found}
+    _check_kinds(replies, run)
+    run.check(replies)
+    return replies
+
+
+def _shown_requests(run: Run, tag: str) -> list[Json]:
+    return [request.to_dict() | {"id": request.id + tag} for request in run.pending]
 
 
 def _replies(given: Any, requests: list[Json], *, is_subgraph: bool) -> dict[str, Reply]:

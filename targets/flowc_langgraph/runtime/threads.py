@@ -42,6 +42,8 @@ class Moment(NamedTuple):
     #: The config of the checkpoint before it.
     parent: RunnableConfig | None
     interrupt_ids: list[str]
+    #: Whether a task that started from it has raised, as the first does for an invalid input.
+    has_failed: bool
 
 
 class Thread:
@@ -71,7 +73,8 @@ class Thread:
         if config is None and await self._is_latest(saver, saved.checkpoint["id"]):
             size = max(view.size, max(numbered(view.batches(), view.sealer), default=-1) + 1)
             view.later = after(size, Pending.of(saved, view.sealer).records)
-        return Moment(view, saved.parent_config, [each.id for each in state.interrupts])
+        ids = [each.id for each in state.interrupts]
+        return Moment(view, saved.parent_config, ids, any(task.error for task in state.tasks))
 
     async def write(self, update: Command[str] | dict[str, Any]) -> None:
         """Adds a checkpoint, which is then the thread's own."""
