@@ -27,7 +27,7 @@ def doubling(kit: Kit) -> Flow[Any]:
     Run({"n": 2}),
     paused("a", gate("f:b:1"), n=2, out=["noted"]),
     Resume(Approve()),
-    done("a b", n=2, out=["noted"], text="noted 2"),
+    done("a | b", n=2, out=["noted"], text="noted 2"),
 )
 def a_caller_sets_only_inputs_and_the_state_stays_whole(kit: Kit) -> Flow[Any]:
     b = node(lambda s: {"text": f"{s.out[0]} {s.n}"}, pause=True)
