@@ -11,12 +11,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from google.adk import Workflow
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.workflow import START
 from pydantic import BaseModel, SecretStr
 from support.adk_flows import YES, Chat, agent, legible, staged, text
 from support.shapes import SHAPES
 
 from flowc import FlowError, Map, Merge, SubFlow, ThreadBusy
+from flowc_adk.runtime import invocation
+from flowc_adk.runtime.history import envelope_of
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -198,3 +201,27 @@ async def test_awkward_values_come_back_from_a_pause_as_they_were(service):
     assert seen == [repr(AWKWARD)] * 2
     assert json.dumps(output, allow_nan=False)
     assert output == await chat.state()
+
+
+def test_finished_items_are_stored_early_on_the_event_loop_of_adks_servers(tmp_path, monkeypatch):
+    monkeypatch.setattr(invocation, "_GATHER", 0)  # uvloop gives such a timer no `when()`
+
+    class Batch(BaseModel):
+        items: list[int]
+        done: list[int] = []
+
+    async def work(item):
+        if item:
+            await asyncio.wait_for(stored.wait(), 30)
+        return item
+
+    async def send():
+        flow = staged({"each": Map("items", work, into="done")}, state=Batch)
+        chat = Chat(agent(flow), SqliteSessionService(str(tmp_path / "sessions.db")))
+        async for event in chat.stream(text({"items": [0, 1]})):
+            if '"entry"' in (envelope_of(event) or {}).get("records", ""):
+                stored.set()
+        return event.output["done"]
+
+    stored = asyncio.Event()
+    assert pytest.importorskip("uvloop").run(send()) == [0, 1]

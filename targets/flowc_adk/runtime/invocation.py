@@ -147,17 +147,21 @@ class Invocation(FlowLevel):
         self._records.append(record)
         self.fields.note(record)
         if self._due_at is None and self.durable:
-            self._due_at = (loop := asyncio.get_running_loop()).time() + _GATHER
-            self._timer = self._timer or loop.call_at(self._due_at, self._look_at_the_time)
+            self._due_at = asyncio.get_running_loop().time() + _GATHER
+            if self._timer is None:
+                self._set_timer(self._due_at)
 
-    def _look_at_the_time(self) -> None:
+    def _set_timer(self, when: float) -> None:
+        # uvloop, which ADK's servers use, rounds a timer's own `when()` or has none.
+        self._timer = asyncio.get_running_loop().call_at(when, self._look_at_the_time, when)
+
+    def _look_at_the_time(self, set_for: float) -> None:
         """One timer serves many steps, as setting and cancelling one for each is costly."""
-        assert self._timer is not None
-        fired_at, self._timer = self._timer.when(), None
-        if self._due_at == fired_at:
+        self._timer = None
+        if self._due_at == set_for:
             self._fall_due()
         elif self._due_at is not None:
-            self._timer = asyncio.get_running_loop().call_at(self._due_at, self._look_at_the_time)
+            self._set_timer(self._due_at)
 
     async def _save(self) -> None:
         if (size := self.writer.size + bool(self._records)) > self._stored:
