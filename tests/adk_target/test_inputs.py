@@ -310,5 +310,18 @@ async def test_as_a_tool_its_own_agent_asks_for_approval(service):
     flow = single(Claim, clerk, inputs=["item"], outputs=["receipt"])
     chat = Chat(LlmAgent(name="lead", model=model, tools=[agent(flow)]), service)
     await chat.send("Settle it")
+    # The agent around it would take a confirmation for one of its own, and fail.
+    assert [call.name for call in chat.events[-1].get_function_calls()] == ["adk_request_input"]
     await chat.approve()
     assert json.loads(chat.reply)[-1] == {"receipt": "Done: refunded 40 for A1"}
+
+
+async def test_as_a_tool_a_chat_gives_its_messages(service):
+    class Talk(BaseModel):
+        messages: Annotated[list[Message], Merge.append]
+
+    model = Delegating(arguments={"messages": [{"role": "user", "content": "Hi"}]})
+    flow = single(Talk, LLM(ScriptedModel(["Hello"]), history="messages"))
+    chat = Chat(LlmAgent(name="lead", model=model, tools=[agent(flow)]), service)
+    await chat.send("Greet")
+    assert json.loads(chat.reply)[-1]["messages"][-1]["content"] == "Hello"

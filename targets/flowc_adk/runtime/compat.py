@@ -108,7 +108,9 @@ def invocation_scratch(ctx: Context) -> dict[str, Any]:
 
 
 def is_outermost(workflow: Context | None) -> bool:
-    return not (workflow and workflow.parent_ctx and workflow.parent_ctx.node)
+    """Whether it is neither a node nor a tool. A tool's context has no node, but a call's id."""
+    parent = workflow and workflow.parent_ctx
+    return not (parent and (parent.node or parent.function_call_id))
 
 
 def refusing(error: Exception) -> types.Content:
