@@ -6,13 +6,14 @@ import os
 from typing import Annotated
 
 import pytest
+from google.adk.plugins import BasePlugin
 from google.adk.telemetry import tracer
 from google.genai import types
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel, BeforeValidator, SecretStr
-from support.adk_flows import NO, YES, Chat, agent, legible, staged
+from support.adk_flows import NO, YES, Chat, agent, legible, staged, text
 
 from flowc import InputError, ResumeError, tool
 from flowc.engine import MissingKey
@@ -216,3 +217,54 @@ async def test_in_traces_and_logs(seals, caplog, monkeypatch):
     traced = "".join(span.to_json() for span in spans.get_finished_spans())
     assert "InputError" in traced and "InputError" in caplog.text
     assert SECRET not in traced + caplog.text
+
+
+class Redactor(BasePlugin):
+    """Replaces a word in each message, and keeps what it has seen."""
+
+    def __init__(self, chat, in_place=False):
+        super().__init__("redactor")
+        self.seen, self.in_place = [], in_place
+        chat.app_options["plugins"] = [self]
+
+    async def on_user_message_callback(self, *, invocation_context, user_message):
+        self.seen.append(user_message.model_dump_json())
+        message = user_message if self.in_place else user_message.model_copy(deep=True)
+        for part in message.parts:
+            part.text = part.text and part.text.replace("rude", "kind")
+        return None if self.in_place else message
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize(
+    "parts",
+    [[{"user": "rude", "password": SECRET}], [{"password": SECRET}, "rude"]],
+    ids=["fields", "beside text"],
+)
+async def test_the_apps_plugins_get_a_message_with_its_secrets_masked(parts, in_place):
+    redactor = Redactor(chat := logins(), in_place)
+    await chat.turn(*map(text, parts))
+    output = await chat.answer_all(YES | {"edit": {"age": 7}})
+    assert (output["user"], output["length"], output["age"]) == ("kind", len(SECRET), 7)
+    assert len(redactor.seen) == 2 and SECRET not in " ".join([*redactor.seen, await shown(chat)])
+
+
+async def test_text_that_looks_like_json_does_not_pass_by_the_apps_plugins():
+    chat = Chat(agent(staged({"use": lambda state: None}, state=Login)), seals=True)
+    Redactor(chat)
+    assert (await chat.send('{"say": "rude"}'))["user"] == '{"say": "kind"}'
+
+
+async def test_typed_fields_are_masked_for_the_apps_plugins():
+    class Strict(Login):
+        age: int
+
+    chat = Chat(agent(staged({"use": measure}, state=Strict)), seals=True)
+    redactor = Redactor(chat)
+    typed = json.dumps({"user": "rude", "age": 7, "password": SECRET})
+    output = await chat.turn(text(typed[:9]), text(typed[9:]))
+    assert (output["user"], output["length"]) == ("kind", len(SECRET))
+    for mistyped in (typed[:-1], typed.replace("password", "pasword")):
+        with pytest.raises(InputError):
+            await chat.send(mistyped)
+    assert len(redactor.seen) == 3 and SECRET not in " ".join([*redactor.seen, await shown(chat)])

@@ -74,10 +74,13 @@ class Chat:
         self.seals, self.app_options, self.events = seals, app_options, []
 
     def runner(self):
-        plain = App(name="app", root_agent=self.workflow, **self.app_options)
+        app = App(name="app", root_agent=self.workflow, **self.app_options)
+        if self.seals:
+            app = app_of(self.workflow)
+            app.plugins += self.app_options.get("plugins", ())
         return Runner(
             app_name="app",
-            app=app_of(self.workflow) if self.seals else plain,
+            app=app,
             session_service=self.service,
             auto_create_session=True,
         )

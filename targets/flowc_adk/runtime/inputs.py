@@ -76,9 +76,9 @@ class Input:
         return sent.part(self.from_state | fields) if is_json else self.from_state | fields
 
     def _read_message(self, parts: list[types.Part]) -> None:
-        for part in filter(_is_marked, parts):
-            self._fields |= _parsed(part.text or "")
-        if not (said := [part for part in parts if not _is_marked(part)]) and parts:
+        for part in filter(is_marked, parts):
+            self._fields |= parsed_fields(part.text or "")
+        if not (said := [part for part in parts if not is_marked(part)]) and parts:
             return
         text, files = text_of(said), [part for part in said if part.text is None]
         field = self._text_field()
@@ -97,7 +97,7 @@ class Input:
             if not (field in self._fresh and self.from_state.get(field)):
                 self._fields.setdefault(field, text)
         elif looks_like_fields(text):
-            self._fields |= _parsed(text)
+            self._fields |= parsed_fields(text)
         elif text.removeprefix("\ufeff").strip() and not self._fresh:  # or it only starts the run
             self.is_plain_text = True
             example = ", ".join(f'"{name}": ...' for name in self._required())
@@ -129,7 +129,7 @@ class Input:
 
     def _add_only(self, field: str, text: str) -> None:
         """JSON for a flow that takes text only as the session's state has its other inputs."""
-        if self._names(fields := _parsed(text)) != [field]:
+        if self._names(fields := parsed_fields(text)) != [field]:
             raise InputError(
                 f"The session's state has the flow's other inputs, so text can set only {field!r}. "
                 + _HOW_TO_SEND_FIELDS
@@ -191,19 +191,19 @@ def looks_like_fields(text: str) -> bool:
 def keys_in(message: types.Content) -> Collection[str]:
     """The fields that a message names, if read as JSON. Raises `InputError`."""
     parts = message.parts or []
-    texts = [part.text or "" for part in parts if _is_marked(part)]
-    texts += filter(looks_like_fields, [text_of(part for part in parts if not _is_marked(part))])
-    return [key for text in texts for key in _parsed(text)]
+    texts = [part.text or "" for part in parts if is_marked(part)]
+    texts += filter(looks_like_fields, [text_of(part for part in parts if not is_marked(part))])
+    return [key for text in texts for key in parsed_fields(text)]
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def parsed_fields(text: str) -> dict[str, Any]:
     fields = parse_json(text.removeprefix("\ufeff").strip(), "The message", read_number)
     if not isinstance(fields, dict):
         raise InputError(f"The fields are no JSON object. {_HOW_TO_SEND_FIELDS}")
     return fields
 
 
-def _is_marked(part: types.Part) -> bool:
+def is_marked(part: types.Part) -> bool:
     return part.text is not None and (part.part_metadata or {}).items() >= FIELDS.items()
 
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from google.adk import Context, Event
 from google.adk.agents import InvocationContext
-from google.adk.plugins import BasePlugin
+from google.adk.plugins import BasePlugin, PluginManager
 from google.genai import types
 
 from flowc.engine import FlowGraph, InputError, MissingKey, ResumeError, is_sealed
 from flowc_adk.runtime import compat, requests
 from flowc_adk.runtime.history import envelope_of
 from flowc_adk.runtime.inputs import Input, keys_in
+from flowc_adk.runtime.masked_messages import MaskedMessage
 from flowc_adk.runtime.program import Program
 from flowc_adk.runtime.session_state import CallerState
 
@@ -25,7 +26,10 @@ _INPUT = ""
 
 
 class SealSecrets(BasePlugin):
-    """Seals an input or a reply that may hold a secret, whether or not it is valid."""
+    """Seals an input or a reply that may hold a secret, whether or not it is valid.
+
+    ADK skips the plugins after one that returns a message, so this one calls them itself.
+    """
 
     def __init__(self, program: Program) -> None:
         super().__init__(name="flowc_seal_secrets")
@@ -34,24 +38,34 @@ class SealSecrets(BasePlugin):
     async def on_user_message_callback(
         self, *, invocation_context: InvocationContext, user_message: types.Content
     ) -> types.Content | None:
+        graph, events = self._program.graph, invocation_context.session.events
+        if replies := _replies_in(user_message):
+            private = [reply for reply in replies if reply_may_hold_secret(events, reply)]
+            masked = MaskedMessage.of_replies(user_message, private) if private else None
+        else:
+            is_private = input_may_hold_secret(graph, user_message)
+            masked = MaskedMessage.of_input(user_message, graph) if is_private else None
+        if masked is None:
+            return None
+        plugins = invocation_context.plugin_manager.plugins
+        later, shown = PluginManager(plugins[plugins.index(self) + 1 :]), masked.shown()
+        replaced = await later.run_on_user_message_callback(
+            invocation_context=invocation_context, user_message=shown
+        )
         try:
-            return self._sealed(invocation_context, user_message)
+            return self._sealed(invocation_context, masked.restore(replaced or shown))
         except MissingKey as refusal:
             return compat.refusing(refusal)
 
-    def _sealed(
-        self, invocation_context: InvocationContext, user_message: types.Content
-    ) -> types.Content | None:
-        parts = user_message.parts or []
-        if any(part.function_response for part in parts):
-            sealed = [self._reply(invocation_context, part) for part in parts]
-        elif input_may_hold_secret(self._program.graph, user_message):
-            whole = user_message.model_dump(mode="json", exclude_none=True)
-            sealed = [types.Part(text=json.dumps(self._seal(invocation_context, _INPUT, whole)))]
+    def _sealed(self, invocation: InvocationContext, message: types.Content) -> types.Content:
+        if _replies_in(message):
+            sealed = [self._reply(invocation, part) for part in message.parts or ()]
+        elif input_may_hold_secret(self._program.graph, message):
+            whole = message.model_dump(mode="json", exclude_none=True)
+            sealed = [types.Part(text=json.dumps(self._seal(invocation, _INPUT, whole)))]
         else:
-            sealed = parts
-        # With None, ADK goes on to the app's other plugins.
-        return None if sealed == parts else types.Content(role="user", parts=sealed)
+            return message
+        return types.Content(role="user", parts=sealed)
 
     def _reply(self, invocation: InvocationContext, part: types.Part) -> types.Part:
         reply = part.function_response
@@ -64,6 +78,10 @@ class SealSecrets(BasePlugin):
     def _seal(self, invocation: InvocationContext, id: str, data: Any) -> dict[str, str]:
         text = json.dumps({"for": _purpose(invocation, id), "data": data})
         return {SEALED: self._program.deployment.sealer.seal(text)}
+
+
+def _replies_in(message: types.Content) -> list[types.FunctionResponse]:
+    return [part.function_response for part in message.parts or () if part.function_response]
 
 
 def input_may_hold_secret(graph: FlowGraph, message: types.Content) -> bool:
