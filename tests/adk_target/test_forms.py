@@ -3,9 +3,13 @@
 from typing import Literal
 
 import pytest
+from google.genai import types
 from pydantic import BaseModel
 from support import twin_flows
-from support.adk_flows import YES, Chat, agent, staged
+from support.adk_flows import NO, YES, Chat, agent, staged
+
+from flowc import ResumeError
+from flowc_adk.runtime.requests import responding
 
 EMPTY = {"approve": False, "reason": None, "edit": None}
 
@@ -107,3 +111,37 @@ async def test_a_question_has_a_box_for_each_part_of_its_answer(hint, drawn, giv
     await chat.answer_all(dict.fromkeys(drawn))
     assert "Invalid answer" in next(iter(chat.asked.values()))["message"]
     assert (await chat.answer_all(given))["notes"] == [repr(value)]
+
+
+async def test_two_answers_to_one_request_in_one_message_count_for_nothing(chat, ran):
+    (id,) = chat.asked
+    both = [*responding({id: NO}), *responding({id: YES})]
+    await chat.refused(chat.turn(*both), ResumeError, "two answers")
+    assert not ran
+    assert (await chat.answer({id: YES}))["notes"] == ["pay"]
+
+
+async def test_a_file_beside_an_answer_is_not_dropped_in_silence(chat, ran):
+    (id,), picture = chat.asked, types.Part.from_bytes(data=b"png", mime_type="image/png")
+    await chat.refused(chat.turn(*responding({id: YES}), picture), ResumeError, "Send it alone")
+    assert not ran
+    assert (await chat.answer({id: YES}))["notes"] == ["pay"]
+
+
+async def test_an_answer_under_the_id_of_the_models_call_is_told_the_right_one(service):
+    chat = Chat(agent(twin_flows.chat), service, seals=True)
+    await chat.send("refund")
+    ((id, asked),) = chat.asked.items()
+    wrong = chat.answer({asked["originalFunctionCall"]["id"]: YES})
+    await chat.refused(wrong, ResumeError, "no request of this run")
+    await chat.answer({id: YES})
+    assert "refunded" in chat.reply
+
+
+@pytest.mark.parametrize(("kind", "meant"), [(list[int], "[1, 2]"), (str, "'[1,2]'")])
+async def test_typed_json_answers_a_question_for_a_list(kind, meant):
+    async def ask(state, ctx):
+        return {"notes": repr(await ctx.ask("Which?", kind))}
+
+    await (chat := Chat(agent(staged({"ask": ask})), seals=True)).send({})
+    assert (await chat.answer_all({"result": "[1,2]"}))["notes"] == [meant]

@@ -88,11 +88,11 @@ def read_form(response: Any, schema: Schema | None) -> Any:
         except InputError as error:
             raise ResumeError(str(error)) from None
     if response.keys() == {"value"}:
-        return {"value": _as_meant(response["value"], root, root)}
+        return {"value": as_meant(response["value"], root, root)}
     if all(key.startswith(_PART) for key in response):
         parts = _resolved(root, root).get("properties", {})
         given = {k.removeprefix(_PART): value for k, value in response.items() if value is not None}
-        return {"value": {k: _as_meant(v, parts.get(k, {}), root) for k, v in given.items()}}
+        return {"value": {k: as_meant(v, parts.get(k, {}), root) for k, v in given.items()}}
     return response
 
 
@@ -117,7 +117,8 @@ def _is_typed_as_json(schema: Schema) -> bool:
     return schema.get("type") in ("array", "object")
 
 
-def _as_meant(value: Any, schema: Schema, root: Schema) -> Any:
+def as_meant(value: Any, schema: Schema, root: Schema) -> Any:
+    """What a person has typed. For a list or an object, that is JSON."""
     with suppress(InputError):  # the question's own type then says what is wrong
         return _parsed(value) if _is_typed_as_json(_resolved(schema, root)) else value
     return value

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from google.adk import Context
+from google.adk import Context, Event
 
 from flowc.engine import (
     Begin,
@@ -145,14 +145,34 @@ def _responses(program: Program, ctx: Context, runs: SessionRuns) -> dict[str, A
         if event is own[-1]:
             break
         if event.author == "user" and event.invocation_id == ctx.invocation_id:
-            given = event.get_function_responses()
-            responses = {r.id: r.response for r in given if r.id and r.id in asked} | responses
-    if len(ids := set(map(requests.first_id, responses))) < len(responses):
-        raise ResumeError(f"A request has two answers at once, among {sorted(ids)}. Send one.")
+            responses = _responses_in(event, asked, compat.is_outermost(ctx)) | responses
+    _check_one_answer_each(list(responses))
     return {
         requests.first_id(id): unsealed_response(program, ctx, id, each)
         for id, each in responses.items()
     }
+
+
+def _responses_in(message: Event, asked: Collection[str], is_all_ours: bool) -> dict[str, Any]:
+    """Raises `ResumeError` if a part of the message would be dropped."""
+    given = message.get_function_responses()
+    if given and is_all_ours:
+        if others := [each.id for each in given if each.id not in asked]:
+            raise ResumeError(
+                f"{others[0]!r} is no request of this run. Answer under the id of the call of "
+                f"{compat.REQUEST_INPUT} or {compat.REQUEST_CONFIRMATION}. Nothing was run."
+            )
+        parts = (message.content and message.content.parts) or ()
+        if any(part.inline_data or part.file_data for part in parts):
+            raise ResumeError("An answer takes no image or file. Send it alone. Nothing was run.")
+    own = [(each.id, each.response) for each in given if each.id and each.id in asked]
+    _check_one_answer_each([id for id, _ in own])
+    return dict(own)
+
+
+def _check_one_answer_each(ids: Collection[str]) -> None:
+    if len(distinct := set(map(requests.first_id, ids))) < len(ids):
+        raise ResumeError(f"A request has two answers at once, among {sorted(distinct)}. Send one.")
 
 
 def _untagged(responses: Mapping[str, Any], tag: str) -> dict[str, Any]:

@@ -151,4 +151,6 @@ def _unwrapped_reply(response: Any, request: Request) -> Reply:
         return reply_from_dict(
             parse_json(typed, "", read_number) if isinstance(typed, str) else typed
         )
-    return Answer(typed) if request.kind == "input" else reply_from_dict(response)
+    if request.kind != "input":
+        return reply_from_dict(response)
+    return Answer(forms.as_meant(typed, request.schema or {}, request.schema or {}))
