@@ -325,3 +325,24 @@ async def test_as_a_tool_a_chat_gives_its_messages(service):
     chat = Chat(LlmAgent(name="lead", model=model, tools=[agent(flow)]), service)
     await chat.send("Greet")
     assert json.loads(chat.reply)[-1]["messages"][-1]["content"] == "Hello"
+
+
+@pytest.mark.parametrize("keys", [None, ["messages"]], ids=["all", "history"])
+async def test_state_that_a_client_sends_back_is_input_only_where_it_has_changed(service, keys):
+    class Talk(BaseModel):
+        question: str
+        key: SecretStr = SecretStr("")
+        tone: str = "dry"
+        messages: Annotated[list[Message], Merge.append] = []
+
+    def system(state):
+        return f"{state.tone} {state.key.get_secret_value()}"
+
+    model = ScriptedModel(["One", "Two"])
+    talk = LLM(model, "{question}", system=system, history="messages")
+    chat = Chat(agent(single(Talk, talk, remember=["messages", "key"])), service)
+    await chat.turn(text({"key": "hunter2"}), text("First"))
+    state = (await chat.session()).state
+    await chat.send("Second", state_delta={k: state[k] for k in keys or state} | {"tone": "warm"})
+    said = [message["content"] for message in model.requests[-1].messages]
+    assert said == ["warm hunter2", "First", "One", "Second"]

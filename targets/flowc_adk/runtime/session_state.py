@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from google.adk import Context, Event
@@ -36,9 +36,13 @@ async def caller_state(graph: FlowGraph, workflow: Context, runs: SessionRuns) -
         return CallerState()
     events, place = compat.unrewound(await runs.all_events()), compat.workflow_place(workflow)
     is_fresh, fresh = True, dict[str, bool]()
-    for event in reversed(events):
+    for at, event in reversed(list(enumerate(events))):
         is_own = bool(piece := envelope_of(event)) or compat.workflow_path_of(event, place)
         for key in unseen & event.actions.state_delta.keys():
+            # A client may send back the state that it has read. Only its changes are input.
+            is_copy = SHOWN in event.actions.state_delta or names[key] in graph.histories
+            if is_copy and not is_own and _last_written(events[:at], key) == [state[key]]:
+                continue
             unseen.remove(key)
             # ADK's way to delete a key is to set it to None.
             is_sent = event.invocation_id == workflow.invocation_id
@@ -56,6 +60,11 @@ async def caller_state(graph: FlowGraph, workflow: Context, runs: SessionRuns) -
     fresh |= {key: is_fresh for key in unseen if key not in shown and state[key] is not None}
     values = {names[key]: state[key] for key in fresh}
     return CallerState(values, {names[key] for key in fresh if fresh[key]})
+
+
+def _last_written(events: Sequence[Event], key: str) -> list[Any]:
+    """The last value that the events give the key, in a list that is empty if they give none."""
+    return [e.actions.state_delta[key] for e in events if key in e.actions.state_delta][-1:]
 
 
 class SessionFields:
