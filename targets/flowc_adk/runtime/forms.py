@@ -19,6 +19,7 @@ from google.genai import types
 from flowc.engine import InputError, Request, ResumeError, parse_json, read_number
 from flowc_adk.runtime import compat
 from flowc_adk.runtime.contents import as_text
+from flowc_adk.runtime.refusals import with_status
 
 Schema = Mapping[str, Any]
 #: A second key beside `result` keeps ADK from unwrapping what a person has typed.
@@ -38,12 +39,16 @@ class AdmitReplies(BasePlugin):
 
     async def on_user_message_callback(
         self, *, invocation_context: InvocationContext, user_message: types.Content
-    ) -> None:
+    ) -> types.Content | None:
+        if any(part.function_call for part in user_message.parts or ()):
+            why = "A message cannot hold a function call. Answer with a function response."
+            return compat.refusing(with_status(InputError(why)))
         # In place, as ADK would skip the app's other plugins if this returned a message.
         for reply in (part.function_response for part in user_message.parts or ()):
             if reply and reply.name == compat.REQUEST_INPUT:
                 given = reply.response or {}
                 reply.response = given | {_TYPED: True} if given.keys() == {"result"} else given
+        return None
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
         compat.invocation_scratch(Context(invocation_context))[_HAS_PLUGIN] = True

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -44,10 +45,22 @@ def marked_sizes(state: Mapping[str, Any]) -> dict[str, int]:
     """How many pieces each marked run has, by its `Marker.run`."""
     sizes: dict[str, int] = {}
     for key, value in state.items():
-        if key.startswith(MARKER) and key != SHOWN and value:  # a rewind leaves None
-            run, size = value
-            sizes[run] = max(int(size), sizes.get(run, 0))
+        if key.startswith(MARKER) and (run := marked_run(state, key)):
+            sizes[run] = max(int(value[1]), sizes.get(run, 0))
     return sizes
+
+
+def marked_run(state: Mapping[str, Any], key: str) -> str | None:
+    """The run that a marker counts. A rewind leaves None there, and a client may write anything."""
+    match state.get(key):
+        case [str(run), int() | float() as size] if math.isfinite(size):
+            return run
+    return None
+
+
+def shown_keys(state: Mapping[str, Any]) -> list[str] | None:
+    keys = state.get(SHOWN)
+    return [key for key in keys if isinstance(key, str)] if isinstance(keys, list) else None
 
 
 def envelope_of(event: Event) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from google.adk import Event
 from starlette.exceptions import HTTPException
 
-from flowc.engine import InputError, ResumeError, ThreadBusy, UsageError, plain
+from flowc.engine import InputError, LogGap, MissingKey, ResumeError, ThreadBusy, UsageError, plain
 from flowc_adk.runtime.contents import saying
 
 _REFUSALS: dict[str, type[UsageError]] = {
@@ -26,13 +26,14 @@ class _WithStatus(HTTPException):
         return self.detail
 
 
-_RAISED: dict[str, type[UsageError]] = {
-    name: type(name, (_WithStatus, error), {"status_code": 422 if error is InputError else 409})
-    for name, error in _REFUSALS.items()
+_STATUSES = {InputError: 422, ResumeError: 409, ThreadBusy: 409, LogGap: 409, MissingKey: 409}
+_RAISED: dict[str, type[Exception]] = {
+    error.__name__: type(error.__name__, (_WithStatus, error), {"status_code": status})
+    for error, status in _STATUSES.items()
 }
 
 
-def with_status(error: UsageError) -> UsageError:
+def with_status(error: Exception) -> Exception:
     """The same error, as one that ADK's servers answer with status 409 or 422."""
     raised = _RAISED.get(type(error).__name__)
     return raised(str(error)) if raised else error

@@ -7,7 +7,7 @@ from itertools import takewhile
 from google.adk import Context, Event
 
 from flowc.engine import WAITING, Record
-from flowc_adk.runtime.history import History, LogWriter
+from flowc_adk.runtime.history import History, LogWriter, marked_run
 from flowc_adk.runtime.session_runs import own_events, stored_session
 
 
@@ -31,7 +31,7 @@ async def salvage(workflow: Context, node: Context, writer: LogWriter) -> None:
     event = Event(invocation_id=node.invocation_id, author=workflow.node.name)
     event.node_info.path = node.node_path
     writer.put(event, number, records, writer.heading)
-    if is_back and (session.state.get(writer.marker.key) or [None])[0] != writer.marker.run:
+    if is_back and marked_run(session.state, writer.marker.key) != writer.marker.run:
         event.actions.state_delta.clear()  # the thread's marker is a later run's
     # ADK's own copy, if that is up to date, as ADK may have more to store with it.
     await invocation.session_service.append_event(session if news else invocation.session, event)

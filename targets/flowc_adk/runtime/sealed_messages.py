@@ -18,6 +18,7 @@ from flowc_adk.runtime.history import envelope_of
 from flowc_adk.runtime.inputs import Input, keys_in
 from flowc_adk.runtime.masked_messages import MaskedMessage
 from flowc_adk.runtime.program import Program
+from flowc_adk.runtime.refusals import with_status
 from flowc_adk.runtime.session_state import CallerState
 
 #: The one key of a sealed message's JSON. It can be no field's name.
@@ -55,7 +56,7 @@ class SealSecrets(BasePlugin):
         try:
             return self._sealed(invocation_context, masked.restore(replaced or shown))
         except MissingKey as refusal:
-            return compat.refusing(refusal)
+            return compat.refusing(with_status(refusal))
 
     def _sealed(self, invocation: InvocationContext, message: types.Content) -> types.Content:
         if _replies_in(message):

@@ -20,7 +20,15 @@ from flowc.engine import (
     digest,
 )
 from flowc_adk.runtime import compat
-from flowc_adk.runtime.history import CAUSES, MARKER, History, Marker, envelope_of, marked_sizes
+from flowc_adk.runtime.history import (
+    CAUSES,
+    MARKER,
+    History,
+    Marker,
+    envelope_of,
+    marked_run,
+    marked_sizes,
+)
 from flowc_adk.runtime.requests import asked_in, first_id
 
 _REFUSALS = {error.__name__ for error in (InputError, MissingKey, ThreadBusy)}
@@ -90,9 +98,8 @@ class SessionRuns:
 
     def has_moved_on(self) -> bool:
         """Whether the thread has a later run than this one."""
-        marked = self._session.state.get(self.marker.key)
-        last = marked[0] if marked else next(reversed(self._runs(self.events)))
-        return bool(last != self.marker.run)
+        marked = marked_run(self._session.state, self.marker.key)
+        return (marked or next(reversed(self._runs(self.events)))) != self.marker.run
 
     async def thread_log(self, sealer: Sealer) -> RunLog:
         """What a new run goes on from. ADK cannot cancel a run, so only a paused one is waited for.
@@ -100,7 +107,7 @@ class SessionRuns:
         The last run is enough, unless it is of format 1 and did not finish.
         """
         runs = self._runs(self.events)
-        if (marked := self._session.state.get(self.marker.key)) and marked[0] not in runs:
+        if (marked := marked_run(self._session.state, self.marker.key)) and marked not in runs:
             raise lost("the log of the thread's last run")
         for key, events in reversed(runs.items()):
             history = History(events, self._sizes.get(key, 0))

@@ -14,7 +14,7 @@ from google.adk import Context, Event
 
 from flowc.engine import FlowGraph, Json, Record, Run, dumps, plain, shown_output
 from flowc_adk.runtime import compat
-from flowc_adk.runtime.history import SHOWN, envelope_of, marked_sizes
+from flowc_adk.runtime.history import SHOWN, envelope_of, marked_sizes, shown_keys
 from flowc_adk.runtime.session_runs import SessionRuns
 
 #: ADK stores a value whole each time. So past this many items or characters, a list that grows is
@@ -53,7 +53,7 @@ async def caller_state(graph: FlowGraph, workflow: Context, runs: SessionRuns) -
         if piece and not piece["number"] and compat.workflow_path_of(event, place):
             is_fresh = False
     # The rest were there when the session was created, or their events have been deleted.
-    shown = state.get(SHOWN)
+    shown: Collection[str] | None = shown_keys(state)
     if shown is None:  # an earlier release wrote every field, and no such marker
         shown = unseen if marked_sizes(state) else ()
     is_fresh = is_fresh and not state.get(runs.marker.key)
@@ -122,6 +122,6 @@ class SessionFields:
         for name in own:
             if not (only_new and name in state and dumps(plain(state[name])) == dumps(shown[name])):
                 delta[name] = shown[name]
-        marked = sorted({*(state.get(SHOWN) or ()), *own} - self._theirs)
+        marked = sorted({*(shown_keys(state) or ()), *own} - self._theirs)
         if marked != state.get(SHOWN):
             delta[SHOWN] = marked

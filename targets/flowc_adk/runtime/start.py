@@ -10,7 +10,7 @@ from google.adk import Context
 from google.adk.workflow import Node, Workflow
 from pydantic import Field
 
-from flowc.engine import InputError, ResumeError, ThreadBusy
+from flowc.engine import InputError, LogGap, MissingKey, ResumeError, ThreadBusy
 from flowc_adk.runtime import compat, refusals
 from flowc_adk.runtime.calls import CallObserver
 from flowc_adk.runtime.drawing import miswired
@@ -36,6 +36,8 @@ class Start(Node):
         invocation = program.handed_over.get(ctx.invocation_id)
         try:
             invocation = invocation or await open_invocation(program, workflow, node_input)
+        except (LogGap, MissingKey) as error:
+            raise refusals.with_status(error) from None
         except (InputError, ResumeError, ThreadBusy) as refusal:
             # Only an error keeps an outer workflow or agent from going on.
             if not (refusals.takes_a_reply(refusal) and compat.is_outermost(workflow)):
@@ -57,7 +59,7 @@ def _note_finished_nodes(invocation: Invocation, workflow: Context) -> None:
     events = own_events(workflow, compat.unrewound(workflow.session.events))
     events = [event for event in events if compat.is_from_a_child(event, workflow)]
     if invocation.drawing.has_lost_a_join(events):
-        raise lost("the event of a join")
+        raise refusals.with_status(lost("the event of a join"))
     routed = (event for event in events if event.actions.route is not None)
     invocation.finished = {event.node_info.path: event.actions.route for event in routed}
 
