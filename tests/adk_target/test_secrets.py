@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic import BaseModel, BeforeValidator, SecretStr
 from support.adk_flows import NO, YES, Chat, agent, legible, staged, text
 
-from flowc import InputError, ResumeError, tool
+from flowc import InputError, Message, ResumeError, tool
 from flowc.engine import MissingKey
 
 SECRET = "hunter2-hunter2"
@@ -253,6 +253,16 @@ async def test_text_that_looks_like_json_does_not_pass_by_the_apps_plugins():
     chat = Chat(agent(staged({"use": lambda state: None}, state=Login)), seals=True)
     Redactor(chat)
     assert (await chat.send('{"say": "rude"}'))["user"] == '{"say": "kind"}'
+
+
+async def test_nor_does_such_text_beside_a_secret_that_a_chat_requires():
+    class Talk(BaseModel):
+        password: SecretStr
+        messages: list[Message] = []
+
+    Redactor(chat := Chat(agent(staged({"use": lambda state: None}, state=Talk)), seals=True))
+    output = await chat.turn(text({"password": SECRET}), text('{"say": "rude"}'))
+    assert output["messages"] == [{"role": "user", "content": '{"say": "kind"}'}]
 
 
 async def test_typed_fields_are_masked_for_the_apps_plugins():

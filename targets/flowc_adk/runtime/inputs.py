@@ -153,15 +153,20 @@ class Input:
         )
 
     def _check_has_no_secret(self, text: str) -> None:
-        """As text, a secret that was meant for its field would be shown to all."""
-        schema = self._graph.schema
-        if looks_like_fields(text) and any(map(schema.may_take_secret, self._inputs)):
-            keys = "|".join(map(re.escape, schema.input_names))
-            if re.search(rf"""["']({keys})["']\s*:""", text):
-                raise InputError(
-                    "This flow takes a message as text, so a secret in this one would be shown. "
-                    + _HOW_TO_SEND_FIELDS
-                )
+        if may_show_secret(self._graph, text):
+            raise InputError(
+                "This flow takes a message as text, so a secret in this one would be shown. "
+                + _HOW_TO_SEND_FIELDS
+            )
+
+
+def may_show_secret(graph: FlowGraph, text: str) -> bool:
+    """Whether it names inputs as JSON does. As text, a secret among them would be shown to all."""
+    schema = graph.schema
+    if not (looks_like_fields(text) and any(map(schema.may_take_secret, schema.inputs))):
+        return False
+    keys = "|".join(map(re.escape, schema.input_names))
+    return bool(re.search(rf"""["']({keys})["']\s*:""", text))
 
 
 def chat_history(graph: FlowGraph) -> str | None:

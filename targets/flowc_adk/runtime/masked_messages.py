@@ -14,8 +14,10 @@ from flowc.engine import MASK, FlowGraph, InputError
 from flowc_adk.runtime.contents import text_of
 from flowc_adk.runtime.inputs import (
     Input,
+    chat_history,
     is_marked,
     looks_like_fields,
+    may_show_secret,
     parsed_fields,
 )
 from flowc_adk.runtime.session_state import CallerState
@@ -84,10 +86,11 @@ class MaskedMessage:
 
 
 def _is_chat_text(graph: FlowGraph, text: str) -> bool:
-    """Whether the flow takes it as text, though it looks like JSON. A guard must see all of that."""
+    """Whether the flow takes it as text, though it looks like JSON. A guard must see all of it."""
+    if chat_history(graph):
+        return not may_show_secret(graph, text)
     with suppress(InputError):
-        fields = Input(graph, CallerState(), {}).read(text).data
-        return text in fields.values() or [{"role": "user", "content": text}] in fields.values()
+        return text in Input(graph, CallerState(), {}).read(text).data.values()
     return False
 
 
