@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 from langgraph.types import Command
 from support import shapes
-from support.langgraph_flows import THREAD, YES, Notes, asked, fork, line, plain, saved
+from support.langgraph_flows import THREAD, YES, Notes, Tally, asked, fork, line, plain, saved
 
-from flowc import Agent, FlowError, Map, ScriptedModel, SubFlow, ToolRequest, UsageError
+from flowc import END, Agent, Flow, FlowError, Map, ScriptedModel, SubFlow, ToolRequest, UsageError
 
 
 def updates(chunks):
@@ -115,3 +115,20 @@ def test_it_cannot_be_called_or_updated_by_itself():
         dict(graph.get_subgraphs())["inner"].invoke({})
     with pytest.raises(UsageError, match="no checkpoints"):
         graph.update_state({"configurable": {"thread_id": "t", "checkpoint_ns": "inner"}}, {"n": 1})
+
+
+def test_a_sub_flow_does_not_stream_what_a_flow_around_it_hides(call):
+    def hiding(name, outputs, action):
+        flow = Flow(name, Tally, outputs=outputs)
+        flow.node("a", action)
+        flow.edge("a", END)
+        return flow
+
+    inner = line(a=lambda state: {"n": 424242, "notes": "seen"})
+    modes = ["values", "updates", "tasks"]
+    for root, middle in [(["notes"], None), (None, ["notes"])]:
+        graph = saved(hiding("root", root, SubFlow(hiding("middle", middle, SubFlow(inner)))))
+        chunks = call(graph, {}, THREAD, stream_mode=modes, subgraphs=True)
+        below = [data for namespace, _, data in chunks if namespace]
+        assert {"a": {"notes": ["seen"]}} in below
+        assert "'n'" not in repr(below)

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from support import langgraph_paused as paused
 from support.langgraph_flows import THREAD, YES, Notes, Tally, fork, line, plain, saved
 
-from flowc import FlowError, InputError, LogGap, ResumeError, ThreadBusy
+from flowc import END, Flow, FlowError, InputError, LogGap, ResumeError, ThreadBusy
 
 STORED = Path(__file__).parents[1] / "stored_runs"
 
@@ -282,3 +282,18 @@ def test_runs_that_an_earlier_release_paused_natively_resume(database, format, m
     assert paused.calls == []
     graph.invoke({"who": "d"}, paused.on("second"))
     assert answered("second")["notes"] == [*notes, "2 reserved for d on None"]
+
+
+def test_a_stream_that_is_read_on_after_the_next_turn_does_not_hide_that_turn():
+    flow = Flow("siblings", Tally, remember=["notes"])
+    for name in "abc":
+        flow.node(name, lambda state: None)
+    flow.edge("a", ["b", "c"])
+    flow.edge(["b", "c"], END)
+    graph = saved(flow)
+    stream = graph.stream({"notes": ["first"]}, THREAD, stream_mode="updates")
+    assert {name for _ in "abc" for name in next(stream)} == {*"abc"}
+    graph.invoke({"notes": ["second"]}, THREAD)
+    with pytest.raises(ResumeError, match="another call"):
+        next(stream)
+    assert graph.get_state(THREAD).values["notes"] == ["first", "second"]

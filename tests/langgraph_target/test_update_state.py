@@ -10,7 +10,17 @@ from pydantic import BaseModel, SecretStr, model_validator
 from support import twin_flows
 from support.langgraph_flows import THREAD, YES, Notes, Tally, asked, fork, line, plain, saved
 
-from flowc import END, Flow, FlowError, InputError, Map, ResumeError, SubFlow, UsageError
+from flowc import (
+    END,
+    Flow,
+    FlowError,
+    InputError,
+    Map,
+    ResumeError,
+    SubFlow,
+    ThreadBusy,
+    UsageError,
+)
 
 ORDER = {"item": "tea", "count": 2}
 
@@ -288,3 +298,41 @@ def test_a_thread_can_be_seeded_as_the_server_does_it():
     steps = [[StateUpdate({"notes": "asked"}, "__input__")], [StateUpdate({"notes": "said"}, "a")]]
     graph.bulk_update_state(THREAD, steps)
     assert graph.invoke({}, THREAD)["notes"] == ["asked", "said"]
+
+
+async def test_an_update_waits_its_turn_while_a_node_is_at_work():
+    started, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slow(state):
+        started.set()
+        await may_end.wait()
+        return {"notes": "slow"}
+
+    graph = saved(line(a=slow, b=lambda state: {"notes": "b"}))
+    calling = asyncio.create_task(graph.ainvoke({}, THREAD))
+    await started.wait()
+    with pytest.raises(ThreadBusy, match="Wait for it"):
+        await graph.aupdate_state(THREAD, {"notes": "mine"})
+    may_end.set()
+    assert await calling == (await graph.aget_state(THREAD)).values
+    await graph.aupdate_state(THREAD, {"notes": "mine"})
+
+
+def test_and_between_two_chunks_of_a_stream():
+    graph = saved(line(a=lambda state: {"notes": "a"}, b=lambda state: {"notes": "b"}))
+    stream = graph.stream({}, THREAD, stream_mode="updates")
+    next(stream)
+    with pytest.raises(ThreadBusy, match="close its stream"):
+        graph.update_state(THREAD, {"notes": "mine"})
+    stream.close()
+    graph.update_state(THREAD, {"notes": "mine"})
+    assert graph.invoke(None, THREAD)["notes"] == ["a", "mine", "b"]
+
+
+@pytest.mark.parametrize("options", [{}, {"stream_mode": "values", "version": "v2"}])
+def test_but_not_once_the_stream_has_shown_its_interrupt(options):
+    graph = saved(line(gated=["b"], a=lambda state: {"notes": "a"}, b=lambda state: {"notes": "b"}))
+    for chunk in graph.stream({}, THREAD, **options):
+        if "__interrupt__" in chunk or chunk.get("interrupts"):
+            graph.update_state(THREAD, {"notes": "mine"})
+    assert graph.invoke(Command(resume=YES), THREAD)["notes"] == ["a", "mine", "b"]

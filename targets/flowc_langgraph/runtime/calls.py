@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,6 +45,8 @@ class GraphCall:
     nodes: int = 0
     #: Whether its caller has a chunk, and has not asked for the next.
     is_parked: bool = False
+    #: Whether it has streamed an interrupt, and so has nothing more to run.
+    has_stopped: bool = False
     is_superseded: bool = False
     claimed: list[Hashable] = field(default_factory=list)
     is_loaded: bool = False
@@ -103,6 +106,11 @@ class Claims:
             self._holders[key] = call
             call.claimed.append(key)
 
+    def is_under_way(self, run_id: str, thread: str) -> bool:
+        """Whether a call is between two chunks, with work that may not have been stored yet."""
+        holder = self._holders.get((run_id, thread))
+        return holder is not None and not holder.has_stopped
+
     def close(self, call: GraphCall) -> None:
         with self._lock:
             self._open.pop(call, None)
@@ -115,6 +123,17 @@ class Claims:
                 if oldest and oldest.began < self._released[first]:
                     break
                 del self._released[first]
+
+
+@contextmanager
+def claiming() -> Iterator[GraphCall]:
+    """For work on a thread that is no call of the graph. Enter it before reading the thread."""
+    claims.open(call := GraphCall())
+    try:
+        yield call
+        call.note_activity()
+    finally:
+        claims.close(call)
 
 
 def taken(run_id: str) -> ResumeError:

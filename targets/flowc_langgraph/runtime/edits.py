@@ -28,6 +28,7 @@ from flowc.engine import (
     Schema,
     State,
     SubFlow,
+    ThreadBusy,
     UsageError,
     Values,
     as_json_data,
@@ -38,6 +39,7 @@ from flowc.engine import (
 )
 from flowc_langgraph.runtime import compat
 from flowc_langgraph.runtime.batches import batch_of
+from flowc_langgraph.runtime.calls import GraphCall, claiming, claims
 from flowc_langgraph.runtime.inputs import onto_thread, with_messages
 from flowc_langgraph.runtime.interrupts import read_replies
 from flowc_langgraph.runtime.masks import MASK_ADVICE, has_mask, keeps_mask
@@ -53,7 +55,7 @@ _COPY, _INPUT = "__copy__", "__input__"
 async def update(
     thread: Thread, values: Any, as_node: str | None = None, resume: Any = None
 ) -> None:
-    """Raises `InputError` or `UsageError`, and has then stored nothing.
+    """Raises `InputError`, `UsageError` or `ThreadBusy`, and has then stored nothing.
 
     So does a `ResumeError` for the replies in `resume`, or the caller's next try would write twice.
     """
@@ -66,16 +68,31 @@ async def update(
         return
     if as_node in (_COPY, END) and not values:
         return await thread.pass_on(None, as_node)
-    if (moment := await thread.read()) and moment.view.has_input and not moment.has_failed:
-        raise UsageError(
-            "The run has not begun at this checkpoint. To change its input, invoke the graph "
-            "with the new one, and the config of the checkpoint before."
-        )
-    edit = _Edit(thread, moment, as_node)
-    if edit.needs_last_step:
-        edit.before = await _before_last_step(thread, moment, edit.log)
-    work = edit.command(values, resume)
-    await thread.write(_on_a_loop(work) if thread.blocking else await work)
+    with claiming() as call:
+        moment = await thread.read()
+        if moment and moment.view.has_input and not moment.has_failed:
+            raise UsageError(
+                "The run has not begun at this checkpoint. To change its input, invoke the graph "
+                "with the new one, and the config of the checkpoint before."
+            )
+        edit = _Edit(thread, moment, as_node)
+        if edit.needs_last_step:
+            edit.before = await _before_last_step(thread, moment, edit.log)
+        work = edit.command(values, resume)
+        command = _on_a_loop(work) if thread.blocking else await work
+        _claim(call, edit.log.progress.run_id, str(settings["thread_id"]))
+        await thread.write(command)
+
+
+def _claim(call: GraphCall, run_id: str, thread_id: str) -> None:
+    """A call that went on from the same checkpoint would have the update in its log, as a gap."""
+    if not claims.is_under_way(run_id, thread_id):
+        with suppress(ResumeError):
+            return claims.claim(call, run_id, thread_id)
+    raise ThreadBusy(
+        "Another call is at work on this thread. Wait for it, or close its stream, and update the "
+        "state then."
+    )
 
 
 async def updated_first(thread: Thread, command: Command[Any]) -> Command[Any]:

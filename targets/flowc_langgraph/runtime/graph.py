@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from flowc.engine import MASK, Options
 from flowc_langgraph.compile.analysis import Layout
 from flowc_langgraph.runtime import compat, edits
-from flowc_langgraph.runtime.calls import GraphCall, claims, current_call
+from flowc_langgraph.runtime.calls import GraphCall, claims, current_call, taken
 from flowc_langgraph.runtime.drawing import Drawn
 from flowc_langgraph.runtime.inputs import may_hold_secret, sealed_input, with_messages
 from flowc_langgraph.runtime.schemas import json_schema
@@ -49,6 +49,8 @@ class FlowStateGraph(Drawn):
                         call.is_parked = True
                         yield chunk
                         call.is_parked = False
+                        if _is_overtaken(call):
+                            return
                     chunk = next(inner, _NO_MORE)
         yield from self._unshown(call, chunks, options)
 
@@ -67,6 +69,8 @@ class FlowStateGraph(Drawn):
                         call.is_parked = True
                         yield chunk
                         call.is_parked = False
+                        if _is_overtaken(call):
+                            return
                     chunk = await anext(inner, _NO_MORE)
         for chunk in self._unshown(call, chunks, options):
             yield chunk
@@ -227,6 +231,17 @@ class FlowStateGraph(Drawn):
             return []
         keys, program = options.get("output_keys"), program_of(self)
         return chunks.last(invocation.view.fields(keys if type(keys) is list else program.outputs))
+
+
+def _is_overtaken(call: GraphCall) -> bool:
+    """Whether the thread went on while the caller had a chunk. Raises if work was left undone.
+
+    LangGraph's next checkpoint would become the thread's latest, and hide what has happened since.
+    """
+    run = call.is_superseded and call.invocation and call.invocation.view.run
+    if run and run.status == "running":
+        raise taken(run.id)
+    return bool(run)
 
 
 async def _without(input: Any, events: Any) -> AsyncIterator[Any]:

@@ -119,7 +119,8 @@ class Invocation:
     def node_input(self) -> NodeInput:
         schema = self._graph.schema
         is_read = self._call.is_watched and (self._started or not self.view.has_input)
-        return NodeInput.of(self, schema, self.view.fields(schema.fields) if is_read else None)
+        state = self.view.fields(schema.fields) if is_read else None
+        return NodeInput.of(self, schema, state, schema.outputs)
 
     def close(self) -> None:
         """The call is over. A run that has not ended has met a breakpoint, or a fault."""

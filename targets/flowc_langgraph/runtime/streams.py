@@ -28,8 +28,10 @@ class Chunks:
     def admit(self, chunk: Any) -> bool:
         """Whether the caller gets this chunk, which it may have changed."""
         namespace, mode, data = self._parts(chunk)
+        self._call.has_stopped |= self._is_typed and bool(chunk.get("interrupts"))
         if not isinstance(data, dict):
             return True
+        self._call.has_stopped |= _INTERRUPT in data
         if mode == "updates":
             unfinished = self._call.unfinished
             if unfinished and (key := (namespace, next(iter(data), ""))) in unfinished:

@@ -51,6 +51,12 @@ class SubRun:
         self._call, self._transcripts = call, chats
         self._graph: Subgraph = program.subgraph_of(frame.graph)
         self._names, self._chats = self._graph.layout.names, message_fields(frame.graph)
+        # A field that a flow keeps from its callers would otherwise be shown by its sub-flow.
+        outer, root = _current.get(), program.graph.schema
+        is_nested = outer is not None and outer._call is call
+        hidden = outer._hidden if outer and is_nested else root.fields.keys() - root.outputs.keys()
+        self._hidden: set[str] = hidden | (self._schema.fields.keys() - self._schema.outputs.keys())
+        self._outputs = [name for name in self._schema.outputs if name not in hidden]
         self._unfinished = 0
         self._halt: Halt | None = None
         self.due: list[str] = []
@@ -94,11 +100,11 @@ class SubRun:
 
     def node_input(self) -> NodeInput:
         state = self.fields(self._schema.fields) if self._call.is_watched else None
-        return NodeInput.of(self, self._schema, state)
+        return NodeInput.of(self, self._schema, state, self._outputs)
 
     def outputs(self) -> Values:
         is_read = self._call.shows_subgraphs or self._call.is_watched
-        return self.fields(self._schema.outputs) if is_read else {}
+        return self.fields(self._outputs) if is_read else {}
 
     def fields(self, names: Iterable[str]) -> Values:
         values = {name: thaw(self._frame.state.values[name]) for name in names}
@@ -113,6 +119,7 @@ class SubRun:
 
     def _writes_of(self, name: str, lengths: Mapping[str, int]) -> Values | None:
         writes = own_writes(self._steps.outcome(name), self._schema)
+        writes = {field: write for field, write in writes.items() if field not in self._hidden}
         for field in self._chats & writes.keys():
             if isinstance(writes[field], list):
                 adds, ids = self._schema.fields[field].kind == "append", self._ids(field)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any, Self
 
 from langgraph.types import Overwrite
@@ -19,10 +20,10 @@ class NodeInput(dict[str, Any]):
     outputs: Any
 
     @classmethod
-    def of(cls, owner: Any, schema: Schema, state: Values | None) -> Self:
+    def of(cls, owner: Any, schema: Schema, state: Values | None, outputs: Container[str]) -> Self:
         fields = schema.model.model_fields if state else {}
         made = cls({k: v for k, v in state.items() if not fields[k].exclude} if state else ())
-        made.owner, made.outputs, made.is_watched = owner, schema.outputs, state is not None
+        made.owner, made.outputs, made.is_watched = owner, outputs, state is not None
         return made
 
     def __copy__(self) -> Self:
