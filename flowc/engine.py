@@ -63,7 +63,7 @@ from flowc.state.media import content_of_result
 from flowc.state.merge import Reset
 from flowc.state.schema import Schema, Values
 from flowc.state.sealing import Sealer, holds_secret, is_sealed
-from flowc.state.secrets import MASK, Secrets
+from flowc.state.secrets import MASK, MASK_ADVICE, Secrets, has_mask
 from flowc.state.shown import shown, shown_output, shown_state
 from flowc.state.state import State, apply_delta
 from flowc.stores import StoreLocation, open_store
@@ -84,6 +84,7 @@ __all__ = [
     "HALTS",
     "LINGER",
     "MASK",
+    "MASK_ADVICE",
     "UNFINISHED",
     "WAITING",
     "Action",
@@ -189,6 +190,7 @@ __all__ = [
     "drafts_in",
     "dump_halt",
     "dumps",
+    "has_mask",
     "holds_secret",
     "in_forked_child",
     "in_node",

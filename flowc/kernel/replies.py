@@ -15,11 +15,13 @@ from flowc.kernel.journal import FORCED
 from flowc.kernel.outcome import HALTS
 from flowc.kernel.session import Session
 from flowc.requests import Answer, Approve, Deny, Reply, reply_to_dict
-from flowc.state.codec import Json
+from flowc.state.annotations import names_secret
+from flowc.state.codec import Json, plain
 from flowc.state.hints import load_hint
-from flowc.state.json_data import validated
+from flowc.state.json_data import JsonData, validated
 from flowc.state.merge import Reset
 from flowc.state.schema import Schema
+from flowc.state.secrets import MASK_ADVICE, has_mask
 from flowc.tools.ledger import Ledger
 
 
@@ -66,6 +68,8 @@ def _check_reply(session: Session, id: str, reply: Any) -> None:
                     f"the tool has no argument {name!r}. "
                     f"{did_you_mean(name, expects['parameters'])}"
                 )
+            if _has_mask(value) and has_mask(plain(session.request(id).payload.get(name))):
+                raise ValueError(f"{name!r} {MASK_ADVICE}")
             try:
                 _validate(expects["parameters"].get(name), value, session)
             except ValidationError as error:
@@ -96,6 +100,7 @@ def _check_gate_edits(frame: Frame, replies: Mapping[str, Reply]) -> None:
     for (prefix, model_name), of_frame in edits.items():
         edit = combined(of_frame)
         if not prefix:
+            _refuse_masks(edit, frame.state.schema)
             frame.state.fork().merge([("edit", as_update(edit, frame.state))])
             continue
         # A sub-flow's state is not at hand, so what depends on it is checked when it is.
@@ -103,12 +108,23 @@ def _check_gate_edits(frame: Frame, replies: Mapping[str, Reply]) -> None:
             schema = Schema(session.codec.classes.find(model_name))
         except Unstorable:
             continue
+        _refuse_masks(edit, schema)
         typed = {
             k: Reset(v)
             for k, v in edit.items()
             if k not in schema.fields or not schema.fields[k].constrained
         }
         schema.check(typed, {})
+
+
+def _refuse_masks(edit: Mapping[str, Any], schema: Schema) -> None:
+    for name in edit.keys() & schema.fields.keys():
+        if names_secret(schema.fields[name].annotation) and _has_mask(edit[name]):
+            raise InvalidUpdate(f"{name!r} {MASK_ADVICE}")
+
+
+def _has_mask(value: Any) -> bool:
+    return has_mask(value.data if isinstance(value, JsonData) else value)
 
 
 def needs_its_node(session: Session, id: str, reply: Reply) -> bool:

@@ -15,6 +15,7 @@ from flowc.state import records
 from flowc.state.reachable import reachable
 
 MASK = "**********"
+MASK_ADVICE = "still has the mask in place of a secret. Give the secret itself, or leave it out."
 _SHORTEST = 4  # masking anything shorter would garble ordinary words
 #: Stands for the middle of a long value, as in pydantic's errors.
 _CUT, _SHORTEST_END = "...", 6
@@ -192,3 +193,12 @@ def _spellings(character: str) -> str:
     percent = "".join(f"%(?:25)?{byte:02x}" for byte in raw)  # once, or in a URL within a URL
     literal = map(re.escape, sorted(forms, key=len, reverse=True))
     return f"(?:(?i:{percent})|{'|'.join(literal)})"
+
+
+def has_mask(data: Any) -> bool:
+    """Whether JSON data has the mask as a value, as when a client sends back what it was shown."""
+    if isinstance(data, Mapping):
+        return any(map(has_mask, data.values()))
+    if isinstance(data, list | tuple):
+        return any(map(has_mask, data))
+    return isinstance(data, str) and data == MASK

@@ -15,7 +15,17 @@ from support.accounts import Card, check_hidden, flow
 from support.flows import chain
 from support.serving import served
 
-from flowc import FlowError, FlowRunner, compile_flow
+from flowc import (
+    END,
+    Approve,
+    Flow,
+    FlowError,
+    FlowRunner,
+    ResumeError,
+    SubFlow,
+    compile_flow,
+    tool,
+)
 
 KEY, MASK = "sk-Zx81/Qp+77", "**********"
 
@@ -131,3 +141,36 @@ async def test_an_error_that_nothing_awaited_is_neither_logged_nor_stored_bare(t
     gc.collect()
     for text in (caplog.text, (tmp_path / "db").read_text("latin-1")):
         assert f"401 for {MASK}" in text and KEY not in text
+
+
+@pytest.mark.parametrize("asker", ["a gate", "a sub-flow's gate", "a tool"])
+async def test_an_edit_cannot_put_the_mask_in_place_of_a_secret(asker):
+    class Keyed(BaseModel):
+        keys: list[SecretStr] = [SecretStr(KEY)]
+        text: str = ""
+
+    got = []
+
+    def use(keys: list[SecretStr], text: str) -> None:
+        got.append((keys[0].get_secret_value(), text))
+
+    def one_node(action, **options):
+        made = Flow("keyed", Keyed)
+        made.node("a", action, **options)
+        made.edge("a", END)
+        return made
+
+    gated = one_node(lambda state: use(state.keys, state.text), pause=True)
+    confirmed = tool(use, confirm=True)
+    asking = {
+        "a gate": gated,
+        "a sub-flow's gate": one_node(SubFlow(gated)),
+        "a tool": one_node(lambda state, ctx: ctx.call(confirmed, keys=state.keys, text="")),
+    }
+    runner = FlowRunner(asking[asker])
+    paused = await runner.run()
+    (request,) = paused.pending
+    with pytest.raises(ResumeError, match="'keys' still has the mask"):
+        await runner.resume(paused.run_id, {request.id: Approve({"keys": [MASK, "new"]})})
+    await runner.resume(paused.run_id, {request.id: Approve({"text": MASK})})
+    assert got == [(KEY, MASK)]
