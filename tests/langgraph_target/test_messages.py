@@ -324,7 +324,7 @@ def test_an_edit_cannot_put_the_mask_in_place_of_a_secret_within_an_argument():
     graph = saved(line(a=lambda state, ctx: ctx.call(pay, pins={"ann": SecretStr("12345")})))
     (action,) = graph.invoke({}, THREAD)["__interrupt__"][0].value["action_requests"]
     decision = edit(pins=action["args"]["pins"] | {"bob": "67890"})
-    with pytest.raises(ResumeError, match="'pins' of 'pay' still has the mask"):
+    with pytest.raises(ResumeError, match="'pins' still has the mask"):
         graph.invoke(Command(resume={"decisions": [decision]}), THREAD)
 
 

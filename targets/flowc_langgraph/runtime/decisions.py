@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flowc.engine import Json, Reply, ResumeError, dumps, plain, reply_from_dict
-from flowc_langgraph.runtime.masks import MASK_ADVICE, keeps_mask
 
 DECISIONS = "decisions"
 _ALLOWED = ["approve", "edit", "reject"]
@@ -72,8 +71,4 @@ def _edit(call: Json, action: Any) -> dict[str, Any]:
         )
     for left_out in shown.keys() - args.keys():
         raise ResumeError(f"The edit of {name!r} lacks the argument {left_out!r}. Give them all.")
-    edit = {k: value for k, value in args.items() if k not in shown or plain(value) != shown[k]}
-    for key, value in edit.items():
-        if keeps_mask(value, shown.get(key)):
-            raise ResumeError(f"The argument {key!r} of {name!r} {MASK_ADVICE}")
-    return edit
+    return {k: value for k, value in args.items() if k not in shown or plain(value) != shown[k]}

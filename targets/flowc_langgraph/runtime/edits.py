@@ -12,6 +12,7 @@ from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
 from flowc.engine import (
+    MASK_ADVICE,
     Action,
     InputError,
     InvalidUpdate,
@@ -32,6 +33,7 @@ from flowc.engine import (
     UsageError,
     Values,
     as_json_data,
+    has_mask,
     open_run,
     ready_among,
     shape_of,
@@ -42,7 +44,6 @@ from flowc_langgraph.runtime.batches import batch_of
 from flowc_langgraph.runtime.calls import GraphCall, claiming, claims
 from flowc_langgraph.runtime.inputs import onto_thread, with_messages
 from flowc_langgraph.runtime.interrupts import read_replies
-from flowc_langgraph.runtime.masks import MASK_ADVICE, has_mask, keeps_mask
 from flowc_langgraph.runtime.recorder import LOG, SIZE
 from flowc_langgraph.runtime.settings import HOW_TO_FORCE, is_forced
 from flowc_langgraph.runtime.state_view import StateView
@@ -167,7 +168,7 @@ class _Edit:
                     f"Invalid update: {name!r} is not an input of this flow. Add it to inputs=, "
                     "or edit it at a gate."
                 )
-            elif _has_mask_for_secret(schema, name, now, writes[name]):
+            elif _has_mask_for_secret(schema, name, writes[name]):
                 raise InputError(f"Invalid update: {name!r} {MASK_ADVICE}")
         return {name: _as_json(write) for name, write in writes.items()}
 
@@ -317,9 +318,9 @@ def _changes_nothing(field: Any, values: Values, write: Any) -> bool:
     return field.kind == "append" and type(write) is list and not write
 
 
-def _has_mask_for_secret(schema: Schema, name: str, values: Values, write: Any) -> bool:
+def _has_mask_for_secret(schema: Schema, name: str, write: Any) -> bool:
     given = write.value if type(write) is Reset else write
-    return schema.may_take_secret(name) and keeps_mask(given, shown(values.get(name)))
+    return schema.may_take_secret(name) and has_mask(given)
 
 
 def _check_replies(resume: Any, run: Run, tag: str) -> None:
