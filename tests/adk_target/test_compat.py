@@ -192,3 +192,12 @@ async def test_a_plugin_is_told_the_nodes_name_and_the_calls_id():
         return given.agent_name, given.function_call_id, ctx.actions.state_delta
 
     assert await Chat(around(look)).send("go") == ("look", "c1", {})
+
+
+async def test_an_event_can_be_stored_without_a_yield(service):
+    async def post(ctx):
+        await compat.enqueue(ctx, Event(invocation_id=ctx.invocation_id, author="posted"))
+        return ctx.session.events[-1].author
+
+    assert await (chat := Chat(around(post), service)).send("go") == "posted"
+    assert [event.author for event in (await chat.session()).events] == ["user", "posted", "flow"]

@@ -57,6 +57,8 @@ class Claim:
         self.last_event: str | None = None
         #: Whether an unrelated run was under way in the session. It may have stored nothing yet.
         self.has_company = False
+        self.is_paused = False
+        self._thread: str | None = None
         self._at_work = self._nodes_begun = 0
         self._idle_since = time.monotonic()
         self._has_met_a_rival = self._has_given_way = False
@@ -91,6 +93,18 @@ class Claim:
                     return
             await asyncio.sleep(_POLL)
 
+    async def wait_for_turn(self, thread: str) -> None:
+        """Runs of one thread in one invocation, as from a model's parallel calls, go one by one."""
+        self._thread = thread
+        earlier = [each for each in self._own[: self._own.index(self)] if each._thread == thread]
+        while any(each in _held and each._may_go_on() for each in earlier):
+            await asyncio.sleep(_POLL)
+        if any(each.is_paused for each in earlier):  # its answer starts this one again
+            compat.stop_workflow()
+
+    def _may_go_on(self) -> bool:
+        return bool(self._at_work) or time.monotonic() - self._idle_since <= _ABANDONED_AFTER
+
     def _shares_session(self, other: Claim) -> bool:
         if other._own is self._own or _address(other._session) != _address(self._session):
             return False
@@ -120,6 +134,7 @@ class Claim:
     def expect_no_node(self) -> None:
         """Nobody waits for it, unless a node begins after all."""
         self._idle_since -= _ABANDONED_AFTER
+        self.is_paused = True
 
     def release(self) -> None:
         with _lock:

@@ -76,6 +76,11 @@ def stop_workflow() -> NoReturn:
     raise NodeInterruptedError(interrupt_ids={"stopped"})
 
 
+async def enqueue(ctx: Context, event: Event) -> None:
+    """Has ADK store an event after those that nodes have yielded, and waits until it has."""
+    await ctx.get_invocation_context()._enqueue_event(event)
+
+
 def is_aborted(ctx: Context) -> bool:
     return getattr(ctx.get_invocation_context(), "is_aborted", False) is True
 

@@ -28,6 +28,8 @@ HIDDEN_KEY = INTERNAL + KEY
 MARKER = "_flowc:"
 #: The one marker that counts no pieces. It lists the keys that runs have written.
 SHOWN = f"{MARKER}/shown"
+#: Set beside a piece that stands in for those that ADK had not stored. It may yet store them.
+SALVAGED = "salvaged"
 CAUSES = (
     "ADK events were deleted, or the session was loaded without them, as by `num_recent_events` "
     "or `after_timestamp`."
@@ -73,8 +75,10 @@ class History:
 
     def __init__(self, events: Iterable[Event], size: int = 0) -> None:
         self.events = list(events)
+        envelopes = list(filter(None, map(envelope_of, self.events)))
+        stored = {each["number"] for each in envelopes if SALVAGED not in each}
+        envelopes = [e for e in envelopes if SALVAGED not in e or e["number"] not in stored]
         # Services order events by the clock, which can go back.
-        envelopes = filter(None, map(envelope_of, self.events))
         self._envelopes = sorted(envelopes, key=lambda envelope: envelope["number"])
         self.size = max([size, *(int(last["number"]) + 1 for last in self._envelopes[-1:])])
         #: What the pieces say beside their records, the later over the earlier: see `LogWriter`.

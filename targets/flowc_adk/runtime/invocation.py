@@ -257,8 +257,9 @@ class Invocation(FlowLevel):
                 # Canceling would withdraw the requests that a client may still be showing.
                 if self.run.status == "running" and not self.run.pending:
                     self.run.end(asyncio.CancelledError())
+                yielded = self.writer.size
                 self.event()
-                await salvage(self.workflow, node, self.writer)
+                await salvage(self.workflow, node, self.writer, yielded)
             raise
         finally:
             self._nodes -= 1
@@ -300,7 +301,7 @@ class Invocation(FlowLevel):
         notes: dict[str, Any] = {PLAIN_REPLIES: True} if is_plain else {}
         event = self.event(NEXT if halt is None else None, **notes)
         if self.claim:
-            self.claim.last_event = event.id
+            self.claim.last_event, self.claim.is_paused = event.id, isinstance(halt, Paused)
         report(event, self, halt)
         return event
 

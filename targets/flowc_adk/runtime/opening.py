@@ -44,6 +44,8 @@ async def open_invocation(program: Program, ctx: Context, given: Any) -> Invocat
     """`ctx` is the workflow's, and `given` its input."""
     claim = await Claim.of(program.graph, ctx)
     with claim.at_work():
+        if program.graph.remember:
+            await claim.wait_for_turn(compat.workflow_place(ctx))
         options, runs = await program.deployment.options(), SessionRuns(program.graph, ctx)
         if await claim.is_outdated(runs.marker.key):
             error = ResumeError if runs.own.size else ThreadBusy
@@ -112,7 +114,7 @@ async def _resume(
     config = ctx.get_invocation_context().run_config
     order = Resume(program.forces, ((config and config.custom_metadata) or {}).get(RERUN) or ())
     run, refitting = open_run(program.graph, options, log, order, _HOW_TO_FORCE)
-    _check_can_go_on(program, runs, log)
+    _check_can_go_on(program, ctx, runs, log)
     invocation = program.invocation(run, runs.own, refitting)
     invocation.theirs = (await caller_state(program.graph, ctx, runs)).values
     events = [event for event in runs.events if event.invocation_id == ctx.invocation_id]
@@ -126,13 +128,15 @@ async def _resume(
     return invocation
 
 
-def _check_can_go_on(program: Program, runs: SessionRuns, log: RunLog) -> None:
+def _check_can_go_on(program: Program, ctx: Context, runs: SessionRuns, log: RunLog) -> None:
     run_id, before, now = log.progress.run_id, runs.own.heading["wiring"], program.drawing.digest
     if before != now and not program.forces:
         raise changed_flow(run_id, {"its ADK graph": before}, {"its ADK graph": now}, _HOW_TO_FORCE)
     if log.progress.status == "denied":
         raise ResumeError(f"Run {run_id!r} is denied: it was already answered.")
-    if program.graph.remember and runs.has_moved_on():
+    # An outer workflow that is resumed replays its finished nodes.
+    is_replayed = log.progress.status == "done" and not compat.is_outermost(ctx)
+    if program.graph.remember and not is_replayed and runs.has_moved_on():
         raise ResumeError(f"The session has moved on since run {run_id!r}. Start a new run.")
 
 
