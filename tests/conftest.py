@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 from support.temporal import temporal, temporal_server  # noqa: F401 - one server for all
@@ -17,3 +18,5 @@ os.environ.update(
 _data_home = tempfile.TemporaryDirectory(prefix="flowc-data-")
 os.environ["XDG_DATA_HOME"] = _data_home.name
 os.environ.pop("FLOWC_SECRET_KEY", None)
+# A shell's background job ignores Ctrl-C, and so would the tests that press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
