@@ -49,7 +49,7 @@ from flowc.kernel.result import FlowResult
 from flowc.kernel.run import Run
 from flowc.kernel.session import DEFAULT_MAX_STEPS, Options
 from flowc.kernel.tasks import task_owner
-from flowc.models.messages import as_message
+from flowc.models.messages import PROVIDER_FIELDS, as_message
 from flowc.models.protocol import DISCARDED, Message, as_reply
 from flowc.observing.observer import Observer
 from flowc.observing.propagation import current_span, within_span
@@ -85,6 +85,7 @@ __all__ = [
     "LINGER",
     "MASK",
     "MASK_ADVICE",
+    "PROVIDER_FIELDS",
     "UNFINISHED",
     "WAITING",
     "Action",

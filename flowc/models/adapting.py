@@ -25,11 +25,6 @@ def as_model(model: ModelLike, **options: Any) -> Model:
     return _shared(sys.intern(model) if type(model) is str else model)
 
 
-@once_for_each_object
-def _shared(model: ModelLike) -> Model:
-    return _adapted(model)
-
-
 def _adapted(model: ModelLike, **options: Any) -> Model:
     if isinstance(model, str) and not _NAME.fullmatch(model):
         raise UsageError('Name the provider before the model, as in "anthropic:NAME".')
@@ -52,3 +47,6 @@ def _adapted(model: ModelLike, **options: Any) -> Model:
         model, **options
     )
     return made
+
+
+_shared = once_for_each_object(_adapted)

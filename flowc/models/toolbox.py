@@ -41,6 +41,7 @@ class Toolbox:
         self.descriptions: list[dict[str, Any]] = []
         self._tools: dict[str, Tool[..., Any]] = {}
         self._parameters: dict[str, dict[str, Any]] = {}
+        self._own_names: set[str] = set()
 
     @classmethod
     async def of(cls, candidates: Iterable[Any], ctx: Context) -> Self:
@@ -58,10 +59,11 @@ class Toolbox:
 
     def add(self, tool: Tool[..., Any], listed: dict[str, Any] | None = None) -> None:
         name = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)[:_LONGEST_NAME]
-        if any(tool.name == other.name for other in self._tools.values()):
+        if tool.name in self._own_names:
             raise UsageError(
                 f"Two tools are called {name!r}. Give one another name=, or its server a prefix=."
             )
+        self._own_names.add(tool.name)
         if name in self._tools:  # they differ only in what servers do not take
             name = f"{name[: _LONGEST_NAME - 7]}_{digest(tool.name, 3)}"
         shown = listed or {"description": tool.description, "parameters": _schema(tool)}

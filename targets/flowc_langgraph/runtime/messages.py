@@ -14,7 +14,7 @@ from typing import Any
 from langchain_core import messages as langchain
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from flowc.engine import FlowGraph, InputError, Json, Message, Reset
+from flowc.engine import PROVIDER_FIELDS, FlowGraph, InputError, Json, Message, Reset
 
 _TYPES = {
     "user": "human",
@@ -25,7 +25,6 @@ _TYPES = {
 }
 #: JavaScript's names for the keys of a content part.
 _PART_KEYS = {"mimeType": "mime_type", "data": "base64"}
-_PROVIDER_FIELDS = "provider_fields"
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, NotImplementedError)
 REMOVE = "remove"
 
@@ -77,8 +76,8 @@ def _taken(given: Any, takes_ids: bool = True) -> Any:
     (converted,) = langchain.convert_to_openai_messages([message])
     if converted["role"] == "tool":
         converted.pop("name", None)  # it is shown from the call
-    if kept := message.additional_kwargs.get(_PROVIDER_FIELDS):
-        converted[_PROVIDER_FIELDS] = kept
+    if kept := message.additional_kwargs.get(PROVIDER_FIELDS):
+        converted[PROVIDER_FIELDS] = kept
     return converted | ({"id": message.id} if message.id and takes_ids else {})
 
 
@@ -144,7 +143,7 @@ def _is_unchanged(message: Any, shown: Any) -> bool:
         return True
     with suppress(*_UNREADABLE):
         again = _taken(langchain.convert_to_messages([shown])[0])
-        return message in (again, {k: v for k, v in again.items() if k != _PROVIDER_FIELDS})
+        return message in (again, {k: v for k, v in again.items() if k != PROVIDER_FIELDS})
     return False
 
 
